@@ -1,0 +1,38 @@
+"""What a clinical column's name or cell says about it."""
+
+import re
+
+ASSAY = re.compile(r"_(rnaseq|cnv|mut)$", re.IGNORECASE)
+
+_MISSING = frozenset(
+    ["", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "--", "'--", ".", "?", "unknown"]
+    + ["not reported", "[not available]", "[not applicable]", "[unknown]", "[not evaluated]"]
+    + ["[discrepancy]", "[completed]"]
+)
+_ENDPOINT = "os|dss|dfs|pfs|rfs|efs|css|dfi|pfi|dmfs"
+_OUTCOME = re.compile(
+    rf"(?:{_ENDPOINT})(?:_?(?:time|days?|weeks?|months?|years?|status|event|ind).*)?"
+    r"|(?:.*_)?(?:surviv|censor|vital_status|death|dead|deceased|died|alive|follow_?up).*"
+    r"|(?:event|status|time|futime|fustat|outcome)(?:_(?:days|weeks|months|years|time))?"
+    r"|time_to_event|(?:days|months)_to_(?:last|recur|progress).*|last_contact.*"
+)
+
+
+def normal(name: str) -> str:
+    """A column name without regard to letter case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def is_missing(cell: object) -> bool:
+    """Whether a cell is one of the ways in which people write "no value"."""
+    return str(cell).strip().casefold() in _MISSING
+
+
+def names_outcome(name: str) -> bool:
+    """Whether a column is named like a survival time, an event or a follow-up."""
+    return _OUTCOME.fullmatch(normal(name)) is not None
+
+
+def gene_symbol(name: str) -> str:
+    """A gene column's symbol: ``EGFR`` for ``egfr_rnaseq`` and for ``EGFR|1956``."""
+    return ASSAY.sub("", name).partition("|")[0].upper()

@@ -1,0 +1,1 @@
+"""File readers, the cohort store, folds, the data module and the simulator."""

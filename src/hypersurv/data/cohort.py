@@ -1,0 +1,252 @@
+"""A stored cohort, as a sequence of patients."""
+
+import copy
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hypersurv.batch import MODALITIES, Patient, keep_modalities
+from hypersurv.data.readers.layouts import find_endpoint
+from hypersurv.data.readers.outcomes import read_outcomes
+from hypersurv.data.store import Store
+from hypersurv.data.subset import rows_where
+from hypersurv.errors import InputError, listing, suggestion, warn
+from hypersurv.functional.curves import median_follow_up
+from hypersurv.origin import UNKNOWN, GenePanel, GeneValues, Origin
+from hypersurv.text.lexicon import Lexicon
+
+# An array smaller than this is read once and kept, so that small cohorts pay no cost per patient.
+_KEEP_BYTES = 256 * 2**20
+
+
+class StoredRows:
+    """A run of a stored array's rows, read from disk when they are asked for."""
+
+    def __init__(self, store: Store, name: str, start: int, stop: int) -> None:
+        self._store, self._name, self._start = store, name, start
+        self.shape = (stop - start, *store.arrays[name].shape[1:])
+
+    def __getitem__(self, rows: slice | Tensor) -> Tensor:
+        if isinstance(rows, slice):
+            start, stop, step = rows.indices(self.shape[0])
+            chosen: Any = slice(self._start + start, self._start + stop, step)
+        else:
+            chosen = self._start + rows.numpy()
+        return torch.from_numpy(self._store.read(self._name, chosen))
+
+
+class Cohort:
+    """The patients of a store. Large bags stay on disk.
+
+    Attributes:
+        name: The store's file name, without its suffix.
+        table: The text of the clinical columns, indexed by patient.
+        time: Each patient's time, NaN without outcomes.
+        event: Each patient's event.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.name = self.path.resolve().name.removesuffix(".zarr")
+        self.store = Store(self.path)
+        manifest = self.manifest = self.store.manifest
+        cells = self.store.read("clinical").astype(object)
+        self.table = pd.DataFrame(cells[:, 1:], cells[:, 0], manifest["columns"])
+        self.has_outcomes = "time" in self.store.arrays
+        self.time = self.store.read("time") if self.has_outcomes else np.full(len(cells), np.nan)
+        self.event = self.store.read("event") if self.has_outcomes else np.zeros(len(cells), bool)
+        self.modalities: Collection[str] = MODALITIES
+        self.time_unit: str = manifest["time_unit"]
+        self.outcome_columns: tuple[str, ...] = tuple(manifest["outcome_columns"])
+        self.lexicon = Lexicon(**manifest["lexicon"]) if "lexicon" in manifest else None
+        self.panel = GenePanel(
+            tuple(manifest.get("gene_names", ())), manifest.get("gene_groups", {})
+        )
+        self._rows = np.arange(len(cells))
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self._slides: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        start = 0
+        for number, slide in enumerate(manifest.get("slides", ())):
+            self._slides[slide["patient"]].append(slide | {"number": number, "start": start})
+            start += slide["patches"]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def ids(self) -> list[str]:
+        """The patients' identifiers."""
+        return list(self.table.index)
+
+    @property
+    def origin(self) -> Origin:
+        """How the features were made."""
+        encoders = (self.manifest.get(key, UNKNOWN) for key in ("slide_encoder", "text_encoder"))
+        slide_encoder, text_encoder = encoders
+        return Origin(
+            self.time_unit, slide_encoder, text_encoder, self.lexicon, self.outcome_columns
+        )
+
+    def _array(self, name: str) -> NDArray[Any]:
+        if name not in self._arrays:
+            self._arrays[name] = self.store.read(name)
+        return self._arrays[name]
+
+    def _bag(self, name: str, start: int, stop: int) -> Tensor | StoredRows:
+        if self.store.arrays[name].nbytes > _KEEP_BYTES:
+            return StoredRows(self.store, name, start, stop)
+        return torch.from_numpy(self._array(name)[start:stop])
+
+    def slides(self, index: int) -> list[dict[str, Any]]:
+        """A patient's slides in their bag's order: name, patches, geometry and number."""
+        return self._slides.get(self._rows[index], []) if "slides" in self.modalities else []
+
+    def thumbnail(self, slide: Mapping[str, Any]) -> NDArray[np.uint8] | None:
+        """The picture of one of :meth:`slides`, if its file had one."""
+        name = f"thumbnails/{slide['number']}"
+        return self.store.read(name) if name in self.store.arrays else None
+
+    def has(self, modality: str) -> NDArray[np.bool_]:
+        """Which patients have a modality."""
+        if modality in self.modalities:
+            if modality == "slides":
+                return np.isin(self._rows, list(self._slides))
+            if modality == "genes" and self.panel.names:
+                return np.asarray(~np.isnan(self._array("genes")).all(axis=1))[self._rows]
+            if modality == "reports" and self.lexicon:
+                return (np.diff(self._array("reports/offsets")) > 0)[self._rows]
+        return np.zeros(len(self), dtype=bool)
+
+    @functools.cached_property
+    def patients(self) -> list[Patient]:
+        """Every patient, in the table's order."""
+        records = self.table.to_dict("index")
+        origin, has_genes, has_report = self.origin, self.has("genes"), self.has("reports")
+        patients = []
+        for index, (name, row) in enumerate(zip(self.ids, self._rows, strict=True)):
+            data = self._slide_data(self.slides(index))
+            if self.has_outcomes:
+                data |= {"time": self.time[index], "event": self.event[index]}
+            if has_genes[index]:
+                data["genes"] = GeneValues(torch.from_numpy(self._array("genes")[row]), self.panel)
+            if has_report[index]:
+                data |= self._report_data(row)
+            patient = Patient(
+                name, covariates=records[name], cohort=self.name, origin=origin, **data
+            )
+            patients.append(keep_modalities(patient, self.modalities))
+        return patients
+
+    def _slide_data(self, slides: list[dict[str, Any]]) -> dict[str, Any]:
+        if not slides:
+            return {}
+        sizes = torch.tensor([slide["patches"] for slide in slides])
+        start = slides[0]["start"]
+        stop = start + int(sizes.sum())
+        data = {"slides": self._bag("slides/features", start, stop)}
+        if len(slides) > 1:
+            data["slide_index"] = torch.repeat_interleave(sizes).to(torch.int16)
+        if any(slide["geometry"] for slide in slides):
+            data["coords"] = self._bag("slides/coords", start, stop)
+        return data
+
+    def _report_data(self, row: int) -> dict[str, Any]:
+        start, stop = self._array("reports/offsets")[row : row + 2]
+        return {
+            "report": torch.from_numpy(self._array("reports/embeddings")[start:stop]),
+            "spans": tuple(map(tuple, self._array("reports/spans")[start:stop].tolist())),
+            "negated": torch.from_numpy(self._array("reports/negated")[start:stop]),
+            "text": str(self._array("reports/text")[row]),
+            "reference": torch.from_numpy(self._array("reports/mean")[row]),
+        }
+
+    def keep(self, rows: NDArray[np.bool_]) -> "Cohort":
+        """Some of the patients."""
+        other = copy.copy(self)
+        other.__dict__.pop("patients", None)
+        other._rows, other.table = self._rows[rows], self.table[rows]
+        other.time, other.event = self.time[rows], self.event[rows]
+        return other
+
+    def select(
+        self,
+        endpoint: str | None = None,
+        max_time: float | None = None,
+        where: Sequence[str] = (),
+        modalities: Collection[str] | None = None,
+    ) -> "Cohort":
+        """Another endpoint, capped follow-up, a subset of patients, or fewer modalities."""
+        other = self.keep(rows_where(self.table, where, self.path))
+        if endpoint:
+            columns = find_endpoint(list(self.table.columns), endpoint, self.path)
+            outcomes, unusable = read_outcomes(other.table, other.ids, columns, self.path)
+            for reason, names in unusable.items():
+                warn(
+                    f"{self.name}, {endpoint}: left out {len(names)} with {reason}: {listing(names)}."
+                )
+            other = other.keep(other.table.index.isin(outcomes))
+            other.time = np.array([outcomes[name][0] for name in other.ids])
+            other.event = np.array([outcomes[name][1] for name in other.ids])
+            other.has_outcomes, other.time_unit = True, columns.unit
+            other.outcome_columns += tuple(columns.names)
+        if max_time is not None:
+            if not max_time > 0:
+                raise InputError(f"The cap on follow-up must be positive, not {max_time}.")
+            other.event = other.event & (other.time <= max_time)
+            other.time = np.minimum(other.time, max_time)
+        for name in modalities or ():
+            if name not in MODALITIES:
+                raise InputError(f"{name!r} is not a modality. {suggestion(name, MODALITIES)}")
+        other.modalities = modalities or self.modalities
+        return other
+
+    def with_genes(self, values: NDArray[np.float32], panel: GenePanel) -> "Cohort":
+        """The cohort with other gene values, one row per patient."""
+        other = self.keep(np.ones(len(self), dtype=bool))
+        stored = np.full(
+            (self.store.arrays["clinical"].shape[0], values.shape[1]), np.nan, np.float32
+        )
+        stored[self._rows] = values
+        other._arrays, other.panel = self._arrays | {"genes": stored}, panel
+        return other
+
+    @property
+    def genes(self) -> NDArray[np.float32]:
+        """A row per patient and a column per name in ``panel``."""
+        return np.asarray(self._array("genes")[self._rows])
+
+    def summary(self) -> dict[str, Any]:
+        """What ``hypersurv inspect`` shows."""
+        has = {name: self.has(name) for name in MODALITIES}
+        overlap = Counter(
+            " + ".join(name for name in MODALITIES if has[name][row]) or "none"
+            for row in range(len(self))
+        )
+        grouped = {column for columns in self.panel.groups.values() for column in columns}
+        follow_up = median_follow_up(torch.tensor(self.time), torch.tensor(self.event))
+        kept = ("slide_encoder", "text_encoder", "genes_from_counts", "reports_written_by")
+        return {
+            "patients": len(self),
+            "events": int(self.event.sum()),
+            **{name: int(flags.sum()) for name, flags in has.items()},
+            "overlap": dict(overlap.most_common()),
+            "time_unit": self.time_unit,
+            "median_follow_up": follow_up if np.isfinite(follow_up) else None,
+            "patches": sum(s["patches"] for row in range(len(self)) for s in self.slides(row)),
+            "gene_columns": len(self.panel.names),
+            "ungrouped_genes": len(self.panel.names) - len(grouped),
+            "gene_groups": {name: len(columns) for name, columns in self.panel.groups.items()},
+            **{key: self.manifest[key] for key in kept if key in self.manifest},
+            "columns": list(self.table.columns),
+            "simulated": self.manifest.get("simulated", False),
+            "left_out": self.manifest.get("left_out", {}),
+            "format_version": self.manifest["format_version"],
+        }

@@ -1,0 +1,1 @@
+"""Readers for the files that researchers have, one kind of file each."""

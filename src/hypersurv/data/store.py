@@ -1,0 +1,216 @@
+"""The cohort store's layout in zarr: writing it all or nothing, and opening it with checks."""
+
+import contextlib
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+from filelock import FileLock, Timeout
+from numpy.typing import DTypeLike, NDArray
+from zarr.codecs import Crc32cCodec
+
+from hypersurv.data.readers.slides import Slide
+from hypersurv.errors import InputError
+
+FORMAT_VERSION = 1
+_MANIFEST = "hypersurv"
+_CHUNK_ROWS = 1024
+
+
+@dataclass
+class Report:
+    """A report, its clauses' offsets, negation and embeddings, and the mean over its tokens."""
+
+    text: str
+    spans: NDArray[np.int32]
+    negated: NDArray[np.bool_]
+    embeddings: NDArray[np.float16]
+    mean: NDArray[np.float32]
+
+
+class StoreWriter:
+    """Writes the parts of a store. Patients are rows of the clinical table, which comes first."""
+
+    def __init__(self, path: Path) -> None:
+        self._root = zarr.open_group(path, mode="w")
+        self._rows: dict[str, int] = {}
+        self.manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "arrays": []}
+
+    def _create(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> "zarr.Array[Any]":
+        self.manifest["arrays"].append(name)
+        return self._root.create_array(
+            name,
+            shape=shape,
+            dtype=dtype,
+            chunks=(max(min(shape[0], _CHUNK_ROWS), 1), *shape[1:]),
+            compressors=Crc32cCodec(),
+            config={"write_empty_chunks": True},
+        )
+
+    def _put(self, name: str, values: NDArray[Any]) -> None:
+        self._create(name, values.shape, str if values.dtype == object else values.dtype)[:] = (
+            values
+        )
+
+    def _stream(
+        self, name: str, shape: tuple[int, ...], parts: Iterable[NDArray[np.float16]]
+    ) -> None:
+        """Write ``parts`` end to end, in whole chunks so that none is written twice."""
+        array, start = self._create(name, shape, np.float16), 0
+        waiting = np.empty((0, shape[1]), np.float16)
+        for part in parts:
+            waiting = np.concatenate([waiting, part])
+            whole = len(waiting) - len(waiting) % _CHUNK_ROWS
+            if whole:
+                array[start : start + whole] = waiting[:whole]
+                start, waiting = start + whole, waiting[whole:]
+        if start + len(waiting) != shape[0]:
+            raise InputError("The input files changed while the store was being written.")
+        if len(waiting):
+            array[start:] = waiting
+
+    def clinical(
+        self,
+        table: pd.DataFrame,
+        outcomes: Mapping[str, tuple[float, bool]],
+        time_unit: str,
+        outcome_columns: Sequence[str] = (),
+    ) -> None:
+        """The patients, the text of their clinical columns, and their outcomes if any."""
+        self._rows = {patient: row for row, patient in enumerate(table.index)}
+        self._put("clinical", table.reset_index(names="\0").to_numpy(object))
+        if outcomes:
+            self._put("time", np.array([outcomes[patient][0] for patient in table.index], float))
+            self._put("event", np.array([outcomes[patient][1] for patient in table.index], bool))
+        self.manifest |= {"columns": list(table.columns), "time_unit": time_unit}
+        self.manifest["outcome_columns"] = list(outcome_columns)
+
+    def slides(
+        self, slides: Iterable[tuple[str, Slide]], patches: int, width: int, encoder: str
+    ) -> None:
+        """Every slide with its patient. A patient's slides must follow one another."""
+        entries: list[dict[str, Any]] = []
+        coords = []
+
+        def features() -> Iterator[NDArray[np.float16]]:
+            for patient, slide in slides:
+                if slide.thumbnail is not None:
+                    self._put(f"thumbnails/{len(entries)}", slide.thumbnail)
+                size = len(slide.features)
+                entry = {"patient": self._rows[patient], "name": slide.name, "patches": size}
+                located = slide.coords is not None
+                entries.append(entry | {"geometry": asdict(slide.geometry) if located else None})
+                coords.append(slide.coords if located else np.full((size, 2), np.nan, np.float32))
+                yield slide.features.astype(np.float16)
+
+        self._stream("slides/features", (patches, width), features())
+        if any(entry["geometry"] for entry in entries):
+            self._put("slides/coords", np.concatenate(coords, dtype=np.float32))  # type: ignore[arg-type]
+        self.manifest |= {"slides": entries, "slide_encoder": encoder}
+
+    def genes(self, values: pd.DataFrame, groups: Mapping[str, list[int]]) -> None:
+        """A row per patient and a column per gene, and the columns of each group."""
+        self._put("genes", values.reindex(list(self._rows)).to_numpy(np.float32))
+        self.manifest |= {"gene_names": list(values.columns), "gene_groups": dict(groups)}
+
+    def reports(
+        self, reports: Mapping[str, Report], encoder: str, lexicon: Mapping[str, Any]
+    ) -> None:
+        """The embedded reports, by patient."""
+        rows = [reports.get(patient) for patient in self._rows]
+        present = [report for report in rows if report]
+        offsets = np.cumsum([0, *(len(report.spans) if report else 0 for report in rows)])
+        blank = np.full_like(present[0].mean, np.nan)
+        self._put("reports/offsets", offsets)
+        self._put("reports/text", np.array([r.text if r else "" for r in rows], dtype=object))
+        self._put("reports/mean", np.stack([report.mean if report else blank for report in rows]))
+        self._put("reports/spans", np.concatenate([report.spans for report in present]))
+        self._put("reports/negated", np.concatenate([report.negated for report in present]))
+        shape = (int(offsets[-1]), len(blank))
+        self._stream("reports/embeddings", shape, (report.embeddings for report in present))
+        self.manifest |= {"text_encoder": encoder, "lexicon": dict(lexicon)}
+
+    def commit(self) -> None:
+        """Write the manifest, without which a folder is not a store."""
+        self._root.attrs[_MANIFEST] = self.manifest
+
+
+def check_target(path: Path, overwrite: bool) -> None:
+    """Stop unless a store may be written at ``path``."""
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    if not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
+    marker = path / "zarr.json"
+    if not marker.is_file() or f'"{_MANIFEST}"'.encode() not in marker.read_bytes():
+        raise InputError(f"{path} is not a cohort store, so it will not be overwritten.")
+
+
+@contextlib.contextmanager
+def writing_store(path: Path, overwrite: bool = False) -> Iterator[StoreWriter]:
+    """A writer whose store appears at ``path`` only when the block ends without an error."""
+    path = path.resolve()
+    check_target(path, overwrite)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial, old, lock = (
+        path.with_name(f".{path.name}.{end}") for end in ("partial", "old", "lock")
+    )
+    try:
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another process is writing {path}.") from None
+    with held:
+        try:
+            writer = StoreWriter(partial)
+            yield writer
+            writer.commit()
+            if path.exists():
+                shutil.rmtree(old, ignore_errors=True)
+                path.rename(old)
+            partial.rename(path)
+            shutil.rmtree(old, ignore_errors=True)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                lock.unlink()
+
+
+class Store:
+    """An open store whose arrays are all there. A read that fails its checksum is an error."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Make it with `hypersurv build`.")
+        try:
+            root = zarr.open_group(path, mode="r")
+            self.manifest: dict[str, Any] = dict(root.attrs[_MANIFEST])  # type: ignore[arg-type]
+        except (OSError, ValueError, KeyError) as error:
+            raise InputError(f"{path} is not a finished cohort store. Build it again.") from error
+        if (version := self.manifest["format_version"]) > FORMAT_VERSION:
+            raise InputError(f"{path} has format {version}, which needs a newer hypersurv.")
+        self.arrays: dict[str, zarr.Array[Any]] = {}
+        for name in self.manifest["arrays"]:
+            try:
+                array = self.arrays[name] = zarr.open_array(path / name, mode="r")
+            except (OSError, ValueError) as error:
+                raise self._damage(name, "its description is missing") from error
+            # zarr would read a missing chunk as zeros.
+            for chunk in np.ndindex(array.cdata_shape):
+                if not (path / name / array.metadata.encode_chunk_key(chunk)).is_file():
+                    raise self._damage(name, f"chunk {chunk[0]} is missing")
+
+    def read(self, name: str, rows: Any = slice(None)) -> NDArray[Any]:
+        """Rows of an array."""
+        try:
+            return np.asarray(self.arrays[name][rows])
+        except (OSError, ValueError) as error:
+            raise self._damage(name, "a chunk fails its checksum") from error
+
+    def _damage(self, name: str, problem: str) -> InputError:
+        return InputError(f"{self.path} is damaged: in {name}, {problem}. Copy or build it again.")

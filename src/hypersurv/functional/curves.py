@@ -1,0 +1,50 @@
+"""Survival curves: from hazards, from outcomes, and read at other times."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def bin_edges(time: Tensor, event: Tensor, bins: int) -> Tensor:
+    """The upper ends of at most ``bins`` bins: quantiles of the event times, with ties merged."""
+    for times in (time[event], time):
+        if (times > 0).any():
+            shares = torch.arange(1, bins + 1, dtype=torch.float64) / bins
+            edges = times.double().quantile(shares).unique()
+            return torch.as_tensor(edges[edges > 0])
+    return torch.ones(1, dtype=torch.float64)
+
+
+def time_bins(time: Tensor, edges: Tensor) -> Tensor:
+    """The bin of each time. The last bin takes all later times too."""
+    return torch.bucketize(time.to(edges.dtype), edges).clamp(max=len(edges) - 1)
+
+
+def survival_curve(logits: Tensor) -> Tensor:
+    """``S_j``, the chance of outliving bin j, from hazard logits ``(..., bins)``."""
+    return F.logsigmoid(-logits).cumsum(dim=-1).exp()
+
+
+def curve_risk(survival: Tensor, edges: Tensor) -> Tensor:
+    """Minus the area under the curves, which run in straight lines from ``S(0) = 1``."""
+    times = F.pad(edges, (1, 0)).to(survival.dtype)
+    return -torch.trapezoid(F.pad(survival, (1, 0), value=1.0), times)
+
+
+def curve_at(survival: Tensor, edges: Tensor, times: Tensor) -> Tensor:
+    """The curves ``(n, bins)`` at ``times``, as ``(n, times)``. Past the last edge they are flat."""
+    knots, values = F.pad(edges, (1, 0)), F.pad(survival, (1, 0), value=1.0)
+    right = torch.bucketize(times, knots).clamp(1, len(edges))
+    along = ((times - knots[right - 1]) / (knots[right] - knots[right - 1])).clamp(0, 1)
+    return torch.lerp(values[:, right - 1], values[:, right], along.to(values.dtype))
+
+
+def median_follow_up(time: Tensor, event: Tensor) -> float:
+    """The median of the reverse Kaplan-Meier curve, NaN if it stays above a half."""
+    times, group, leaving = time.unique(return_inverse=True, return_counts=True)
+    censored = torch.zeros(len(times), dtype=torch.float64).index_add(0, group, (~event).double())
+    at_risk = len(time) - leaving.cumsum(0) + leaving
+    reached = times[(1 - censored / at_risk).cumprod(0) <= 0.5 + 1e-12]
+    return float(reached[0]) if len(reached) else math.nan

@@ -1,0 +1,101 @@
+# How English pathology reports are read. Copy this file, edit it and pass it as `--lexicon`.
+# Keys that a copy leaves out keep the values below. Patterns are Python regular expressions,
+# and ignore letter case except inside (?-i:...).
+
+# Blanked out before anything else. They identify a hospital or a year, not the disease.
+blank:
+  - 'u[ul]id\W{0,3}[^\n]{0,40}'
+  - '\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b'
+  - 't[co]ga[-.\w]{0,80}'
+  - '(?-i:[Il1|!]{4,})'
+  - '\b\d{1,4}([/-])\d{1,2}\1\d{1,4}\b'
+  - '\b\d{1,2}\.\d{1,2}\.(?:19|20)\d\d\b'
+  - '\b(?:\d{1,2} )?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.? (?:\d{1,2},? )?(?:19|20)\d\d\b'
+
+# Where a clause ends. A heading and the answer after its colon stay together.
+boundary:
+  - '(?<!:)[.!?](?=\s)(?! (?-i:[a-z]))'
+  - '[;。；]'
+  - '(?<![:\r])(?<!: )\r?\n(?=\s{0,8}(?:[-•*\n]|(?-i:[A-Z0-9])))'
+
+# A clause with one of these is negated.
+negation:
+  - '\b(?:no|not|none|nor|neither|without|negative|absent|absence|free)\b'
+  - '\b(?:uninvolved|unremarkable|benign)\b'
+
+# A clause with one of these is about the tumour. If no clause of a report has one, all count.
+relevance:
+  - 'carcinoma|sarcoma|melanoma|lymphoma|blastoma|glioma|cytoma|mesothelioma'
+  - 'tumou?r|malignan|metasta|inva[sd]|grade|stage|differentiat'
+
+# How a captured `value` is spelled when it is not a number. OCR reads 0 as O and 1 as l.
+numerals: {o: 0, l: 1, i: 1, ii: 2, iii: 3, iv: 4}
+
+# A fact is one number per report. Each match of a rule gives its `value` group times `scale`
+# (divided by 1 + its `total` group if `ratio`), or else the rule's constant `value`.
+# `combine` is max, median or count. `affirmed` skips negated clauses. `near` and `not_near` are
+# looked for around the match. `log` takes log(1 + x).
+facts:
+  t_category:
+    rules:
+      - pattern: '(?-i:\b[yr]?[pP] ?T ?(?P<value>[1-4Il])(?![n-oq-zS]|is))'
+      - pattern: '(?-i:\bT(?P<value>[1-4Il])[a-d]?[\s,.]{0,3}p?[NG])'
+  n_category:
+    rules:
+      - pattern: '(?-i:[pP]N ?(?P<value>[0-3OIl])(?![tT]))'
+      - pattern: '(?-i:T ?[1-4Il][a-d]?[\s,.]{0,3}N ?(?P<value>[0-3OIl]))'
+      - pattern: '(?-i:\bN(?P<value>[0-3OIl])[a-c]?[\s,.]{0,3}p?M[01OxX])'
+  distant_metastasis:
+    combine: count
+    log: true
+    rules:
+      - pattern: '(?-i:(?:\bp|N[0-3OxX][a-c]?[\s,.]{0,3}p?)M[1l])'
+  stage:
+    rules:
+      - pattern: '\bstage(?: group(?:ing)?)?\W{0,4}(?P<value>iv|i{1,3}|[1-4])(?:[a-c][12]?)?\b'
+  grade:
+    rules:
+      - pattern: '(?<!nuclear )grade\W{0,4}(?P<value>i{1,3}|[1-3])\b'
+      - pattern: '(?-i:\bG ?(?P<value>[1-3]))\s?(?:[,:(]|p?T|well|mod|poor)'
+      - {pattern: 'well\W{0,2}diff|low\W{0,2}grade', value: 1}
+      - {pattern: 'moderately\W{0,2}(?:well\W{0,2})?diff', value: 2}
+      - {pattern: 'poorly\W{0,2}diff|undifferentiated|high\W{0,2}grade', value: 3}
+  size_cm:
+    combine: median
+    log: true
+    near: 'tumou?r (?:size|measur|is\b)|size of|greatest d|(?:mass|carcinoma|lesion) (?:measur|is\b|\()'
+    not_near: 'node|margin'
+    rules:
+      - pattern: '(?<![\d.])(?<!x )(?P<value>1?\d(?:\.\d)?)(?: ?x ?[\d.]{1,5}){0,2} ?cm'
+      - {pattern: '(?<![\d.])(?<!x )(?P<value>1?\d?\d)(?: ?x ?[\d.]{1,5}){0,2} ?mm', scale: 0.1}
+  positive_nodes: &nodes
+    log: true
+    near: 'node|metasta'
+    not_near: 'page|grade|score|hpf|field'
+    rules:
+      - pattern: '(?<![\d./])(?P<value>\d\d?) ?(?:/|(?:out )?of) ?(?P<total>[1-9]\d?)(?![\d/]|\.\d)'
+  node_ratio: {<<: *nodes, log: false, ratio: true}
+  metastasis: &finding
+    combine: count
+    affirmed: true
+    log: true
+    rules:
+      - pattern: 'metastas[ei]s|metastatic\W+(?:\w+\W+)?\w{0,12}(?:carcinoma|melanoma|sarcoma)|positive for (?:\w+ )?(?:\w{0,12}carcinoma|tumou?r|malig)'
+  vessel_invasion:
+    <<: *finding
+    rules: [{pattern: '(?:vascular|lymphatic|vessel)s?(?: spaces?| channels?)? (?:inva|involv)|embol'}]
+  positive_margin:
+    <<: *finding
+    rules: [{pattern: 'margin.{0,40}(?:involved|positive)|(?:involv|positive|present at|extends to).{0,32}margin'}]
+  extranodal_extension:
+    <<: *finding
+    rules: [{pattern: 'extra\W?(?:nodal|capsular)'}]
+  perineural_invasion:
+    <<: *finding
+    rules: [{pattern: 'peri\W?neural'}]
+  necrosis:
+    <<: *finding
+    rules: [{pattern: 'necro[st]i'}]
+  local_spread:
+    <<: *finding
+    rules: [{pattern: 'invad|invasion|infiltrat|involv|exten[ds]'}]
