@@ -53,9 +53,8 @@ class StoreWriter:
         )
 
     def _put(self, name: str, values: NDArray[Any]) -> None:
-        self._create(name, values.shape, str if values.dtype == object else values.dtype)[:] = (
-            values
-        )
+        array = self._create(name, values.shape, str if values.dtype == object else values.dtype)
+        array[:] = np.ascontiguousarray(values)  # zarr scrambles text that is in column order.
 
     def _stream(
         self, name: str, shape: tuple[int, ...], parts: Iterable[NDArray[np.float16]]

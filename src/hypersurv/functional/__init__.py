@@ -1,0 +1,15 @@
+"""Stateless mathematics. ``event`` is true when the event was observed; higher risk is worse."""
+
+from hypersurv.functional.bss import boltzmann_semantic_score, smooth_bss_loss
+from hypersurv.functional.concordance import concordance_index
+from hypersurv.functional.cones import entailment_loss, genericity_loss
+from hypersurv.functional.likelihood import survival_nll
+
+__all__ = [
+    "boltzmann_semantic_score",
+    "concordance_index",
+    "entailment_loss",
+    "genericity_loss",
+    "smooth_bss_loss",
+    "survival_nll",
+]

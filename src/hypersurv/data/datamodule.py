@@ -1,0 +1,155 @@
+"""Cohort stores as a LightningDataModule."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from hypersurv.batch import Patient, collate, sample_patches
+from hypersurv.data.cohort import Cohort
+from hypersurv.data.folds import NO_FOLD, assign_folds, cut_validation
+from hypersurv.errors import InputError, listing
+
+
+class CohortDataModule(L.LightningDataModule):
+    """Training, validation and test patients of one cohort store or several.
+
+    ``test`` is the held-out fold. ``val`` is cut from the other patients, so checkpointing and
+    early stopping on it leak nothing. ``predict`` covers every patient.
+
+    Args:
+        path: A store, or several to train together.
+        fold: The fold to hold out, or ``None`` for nobody.
+        val_fraction: The share of the remaining patients that is for validation.
+        batch_size: Patients per optimiser step, on each device.
+        folds: How many folds to draw (five), a clinical column, or a folder of split files.
+        disjoint: A column, such as the hospital, whose values each stay within one drawn fold.
+        seed: Seeds the folds, the validation cut and the order of training.
+        num_workers: Loader processes.
+        endpoint: Another outcome in the clinical table: a prefix such as ``"dss"``, or
+            ``"TIME,EVENT"``.
+        max_time: Censor everyone who is followed beyond this time.
+        where: Conditions on clinical columns, such as ``"stage=I,II"`` or ``"age>=50"``.
+
+    Attributes:
+        train_patients: The patients to train on.
+        val_patients: The patients to validate on.
+        test_patients: The held-out patients.
+    """
+
+    def __init__(
+        self,
+        path: str | Path | list[str | Path],
+        fold: int | None = 0,
+        val_fraction: float = 0.2,
+        batch_size: int = 16,
+        *,
+        folds: int | str | Path | None = None,
+        disjoint: str | None = None,
+        seed: int = 0,
+        num_workers: int = 0,
+        endpoint: str | None = None,
+        max_time: float | None = None,
+        where: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        if not 0 <= val_fraction < 1:
+            raise InputError(f"val_fraction must be at least 0 and below 1, not {val_fraction}.")
+        self.fold, self.batch_size, self.seed = fold, batch_size, seed
+        self.num_workers = num_workers
+        self.cohorts = open_cohorts(path, endpoint, max_time, where)
+        self.train_patients: list[Patient] = []
+        self.val_patients: list[Patient] = []
+        self.test_patients: list[Patient] = []
+        for cohort in (cohort for cohort in self.cohorts if cohort.has_outcomes):
+            held, rest = np.zeros(len(cohort), dtype=bool), np.arange(len(cohort))
+            if fold is not None:
+                assigned = assign_folds(cohort, folds, disjoint, seed)
+                if fold not in (known := sorted(set(assigned.tolist()) - {NO_FOLD})):
+                    raise InputError(f"{cohort.name} has no fold {fold}, only {listing(known)}.")
+                held = assigned == fold
+                rest = np.flatnonzero(~held & (assigned != NO_FOLD))
+            val = cut_validation(cohort.event[rest], val_fraction, seed)
+            self.train_patients += [cohort.patients[row] for row in rest[~val]]
+            self.val_patients += [cohort.patients[row] for row in rest[val]]
+            self.test_patients += [cohort.patients[row] for row in np.flatnonzero(held)]
+
+    def train_dataloader(self) -> DataLoader[Patient]:
+        """The training patients, in an order that depends on the seed and the epoch alone."""
+        trainer = self.trainer
+        config = getattr(trainer and trainer.lightning_module, "config", None)
+        patients = _Sampled(self.train_patients, getattr(config, "train_patches", None), self.seed)
+        replicas, rank = (trainer.world_size, trainer.global_rank) if trainer else (1, 0)
+        return self._loader(patients, _EpochSampler(patients, replicas, rank, seed=self.seed))
+
+    def val_dataloader(self) -> Any:
+        """The validation patients, if there are any."""
+        return self._loader(self.val_patients) if self.val_patients else []
+
+    def test_dataloader(self) -> DataLoader[Patient]:
+        """The held-out patients."""
+        if not self.test_patients:
+            raise InputError("Nobody is held out to test on: that needs a fold, and outcomes.")
+        return self._loader(self.test_patients)
+
+    def predict_dataloader(self) -> DataLoader[Patient]:
+        """Every patient, whether trained on or not."""
+        return self._loader([patient for cohort in self.cohorts for patient in cohort.patients])
+
+    def _loader(self, patients: Any, sampler: Any = None) -> DataLoader[Patient]:
+        return DataLoader(
+            patients,
+            self.batch_size,
+            sampler=sampler,
+            num_workers=self.num_workers,
+            collate_fn=collate,
+        )
+
+
+def open_cohorts(
+    sources: Any,
+    endpoint: str | None = None,
+    max_time: float | None = None,
+    where: Sequence[str] = (),
+) -> list[Cohort]:
+    """Open one store or several. No patient may be in two, or one's fold could leak into another."""
+    listed = sources if isinstance(sources, list | tuple) else [sources]
+    cohorts = [source if isinstance(source, Cohort) else Cohort(source) for source in listed]
+    if endpoint or max_time is not None or where:
+        cohorts = [cohort.select(endpoint, max_time, where) for cohort in cohorts]
+    if not cohorts:
+        raise InputError("Name at least one cohort store.")
+    names, ids = [c.name for c in cohorts], [p for cohort in cohorts for p in cohort.ids]
+    for what, items in (("name", names), ("patients", ids)):
+        if shared := [item for item, count in Counter(items).items() if count > 1]:
+            raise InputError(f"Cohorts that go together share the {what} {listing(shared)}.")
+    return cohorts
+
+
+class _EpochSampler(DistributedSampler[Any]):
+    """Tells the dataset the epoch with each index, since a worker's copy cannot be told."""
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return ((index, self.epoch) for index in super().__iter__())
+
+
+class _Sampled(Dataset[Patient]):
+    """Draws each epoch's patches in the loader, so that workers read them ahead of training."""
+
+    def __init__(self, patients: Sequence[Patient], patches: int | None, seed: int) -> None:
+        self.patients, self.patches, self.seed = patients, patches, seed
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def __getitem__(self, key: int | tuple[int, int]) -> Patient:
+        index, epoch = key if isinstance(key, tuple) else (key, 0)
+        if not self.patches:
+            return self.patients[index]
+        generator = torch.Generator().manual_seed(hash((self.seed, epoch, index)) % 2**32)
+        return sample_patches(self.patients[index], self.patches, generator)

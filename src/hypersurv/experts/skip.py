@@ -1,0 +1,12 @@
+"""SkipFusion."""
+
+from hypersurv.experts.registry import Expert, register_expert
+from hypersurv.tokens import Tokens
+
+
+@register_expert("skip")
+class SkipFusion(Expert):
+    """Leaves the tokens as they are."""
+
+    def forward(self, tokens: Tokens) -> Tokens:
+        return tokens

@@ -1,0 +1,108 @@
+"""Entailment cones on the Lorentz manifold at curvature −1.
+
+Inputs are tangent vectors at the origin, without their time coordinate. Points are handled in
+polar form, a radius and a unit direction, in which the exterior angle stays well conditioned.
+"""
+
+import math
+import warnings
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hypersurv.errors import InputError
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # geoopt still uses torch.jit.script.
+    import geoopt
+
+# Kept outside every nn.Module, so that no optimiser can reach the curvature.
+_LORENTZ = geoopt.Lorentz(k=torch.tensor(1.0, dtype=torch.float64))
+_LARGEST_RADIUS = 3.0
+
+
+class Polar(NamedTuple):
+    """Points, as distances ``(...)`` from the origin and unit directions ``(..., d)``."""
+
+    radius: Tensor
+    direction: Tensor
+
+
+def bounded(tokens: Tensor) -> Tensor:
+    """Tokens as tangent vectors: scaled by ``1/√d``, with a length that levels off at 3."""
+    scaled = tokens.double() / math.sqrt(tokens.shape[-1])
+    length = scaled.norm(dim=-1, keepdim=True).clamp_min(1e-12) / _LARGEST_RADIUS
+    return scaled * (length.tanh() / length)
+
+
+def lift(tangent: Tensor) -> Polar:
+    """Map tangent vectors onto the manifold, in float64, which autocast leaves alone."""
+    point = _LORENTZ.expmap0(F.pad(tangent.double(), (1, 0)), project=False)
+    return Polar(_LORENTZ.dist0(point), F.normalize(point[..., 1:], dim=-1))
+
+
+def half_aperture(radius: Tensor, beta: float) -> Tensor:
+    """``asin(min(1, 2β / sinh r))``: near the origin a cone is a half-space."""
+    sine = 2 * beta / radius.sinh().clamp_min(1e-12)
+    narrow = sine < 1 - 1e-12
+    return torch.where(narrow, (sine * narrow).asin(), math.pi / 2)
+
+
+def exterior_angle(apex: Polar, point: Polar) -> Tensor:
+    """The angle at ``apex`` between the ray away from the origin and the geodesic to ``point``."""
+    a, b = apex.radius, point.radius
+    half_sine = (apex.direction - point.direction).norm(dim=-1) / 2
+    half_cosine = (apex.direction + point.direction).norm(dim=-1) / 2
+    across = b.sinh() * 2 * half_sine * half_cosine
+    along = (b - a).sinh() - 2 * a.cosh() * b.sinh() * half_sine**2
+    coincident = across.abs() + along.abs() < 1e-12
+    return torch.atan2(across, along.masked_fill(coincident, 1))
+
+
+def cone_excess(text: Polar, patches: Polar, beta: float, text_mask: Tensor) -> Tensor:
+    """How far each of ``(B, p)`` patches lies outside the best aligned of ``(B, t)`` cones."""
+    with torch.no_grad():
+        apexes = Polar(text.radius[:, None], text.direction[:, None])
+        points = Polar(patches.radius[:, :, None], patches.direction[:, :, None])
+        angles = exterior_angle(apexes, points).masked_fill(~text_mask[:, None], math.inf)
+    best = angles.argmin(dim=-1)
+    apex = Polar(text.radius.gather(1, best), text.direction.take_along_dim(best[..., None], 1))
+    return (exterior_angle(apex, patches) - half_aperture(apex.radius, beta)).relu()
+
+
+def entailment_loss(text: Tensor, patches: Tensor, beta: float = 0.1) -> Tensor:
+    """FEC: the mean angle by which patches lie outside the report's cones.
+
+    Each patch p takes the token t with the smallest exterior angle, and costs
+    ``max(exterior(t, p) − asin(min(1, 2β / ‖t_space‖)), 0)``.
+
+    Args:
+        text: ``(tokens, d)`` tangent vectors, used as they are.
+        patches: ``(patches, d)`` tangent vectors, used as they are.
+        beta: The cones' width.
+
+    >>> entailment_loss(torch.tensor([[1.0, 0.0]]), torch.tensor([[2.0, 0.0]]))
+    tensor(0.)
+    """
+    if text.ndim != 2 or patches.ndim != 2 or text.shape[1] != patches.shape[1]:
+        shapes = f"{tuple(text.shape)} and {tuple(patches.shape)}"
+        raise InputError(f"text and patches must be (n, d) with one d, not {shapes}.")
+    if not len(text) or not len(patches):
+        return _like(text.sum() + patches.sum(), text) * 0
+    real = torch.ones(1, len(text), dtype=torch.bool, device=text.device)
+    return _like(cone_excess(lift(text[None]), lift(patches[None]), beta, real).mean(), text)
+
+
+def genericity_loss(text: Tensor) -> Tensor:
+    """TGC: the mean distance from the origin of ``(tokens, d)`` tangent vectors, once lifted.
+
+    >>> genericity_loss(torch.tensor([[3.0, 4.0]]))
+    tensor(5.)
+    """
+    return _like(lift(text).radius.sum() / max(len(text), 1), text)
+
+
+def _like(loss: Tensor, inputs: Tensor) -> Tensor:
+    return loss.to(torch.promote_types(inputs.dtype, torch.float32))

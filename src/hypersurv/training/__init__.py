@@ -1,0 +1,1 @@
+"""What the Lightning module needs that is neither a hook nor the network."""
