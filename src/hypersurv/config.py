@@ -28,7 +28,7 @@ _PAPER: dict[str, Any] = {
     **{"fec_weight": 0.5, "tgc_weight": 0.5, "unimodal_weight": 0.0, "linear_weight": 0.0},
     **{"lr": 2e-4, "weight_decay": 1e-5, "lr_decay": 1.0, "epochs": 20, "batch_size": 1},
     **{"dropout": 0.25, "input_dropout": 0.0, "modality_dropout": 0.0, "auxiliary": []},
-    **{"train_patches": None, "report_tokens": 512, "lexical": False, "ungrouped_genes": False},
+    **{"train_patches": None, "report_tokens": 512, "lexical": False},
 }
 
 
@@ -72,7 +72,7 @@ class HyperSurvConfig(BaseModel):
     """Clinical columns that the model reads, in training and in prediction."""
     auxiliary: Annotated[list[str], Commas] = ["age", "stage"]
     """Clinical columns that serve as training labels only, where they exist."""
-    ungrouped_genes: bool = True
+    ungrouped_genes: bool = False
     """Whether the gene columns in no group form one more group."""
     report_tokens: int = Field(default=24, ge=4)
     """The most tokens for a report. Beyond it, neighbouring clauses of one kind are merged."""

@@ -22,6 +22,7 @@ _STAGE = re.compile(
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "x": math.nan}
 _SPELLINGS = {"m": "male", "f": "female"}
 _FEWEST_TO_SPOT_OUTCOME = 20
+CURVE = [0.0]
 _normal = functools.lru_cache(maxsize=4096)(normal)
 
 
@@ -79,7 +80,10 @@ class Covariate(Fitted):
 
     def __call__(self, patient: Patient, cohort: int) -> Tensor | None:
         values = _vector(cell_of(patient.covariates, self.name), self.levels)
-        return None if values.isnan().any() else self.scaler(values, cohort)
+        if values.isnan().any():
+            return None
+        z = self.scaler(values, cohort)
+        return z if self.levels else torch.cat([z, CURVE[0] * z.square()])
 
 
 def _vector(cell: str, levels: Sequence[str]) -> Tensor:

@@ -26,7 +26,7 @@ from hypersurv.origin import UNKNOWN, GeneValues, same_encoder, time_factor
 from hypersurv.text.lexicon import english, load_lexicon
 
 # The share of the auxiliary score's variance that the modalities are not expected to explain.
-_AUXILIARY_NOISE = 1.0
+_AUXILIARY_NOISE = 0.3
 
 
 @dataclass

@@ -31,8 +31,8 @@ PRIORS = {
     "terms": Prior(0.3, 0.7),
     "facts": Prior(0.1, 0.7),
     "grams": Prior(0.15, 0.7),
-    "affirmed": Prior(0.05, 0.7),
-    "negated": Prior(0.05, 0.7),
+    "affirmed": Prior(0.2, 0.7),
+    "negated": Prior(0.2, 0.7),
 }
 COVARIATE_PRIOR = Prior(0.3, 0.5)
 

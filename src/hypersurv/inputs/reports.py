@@ -112,7 +112,8 @@ class ReportInputs(Fitted):
         found: dict[str, Tensor | Sparse | None] = {
             name: F.normalize(rows[kinds == kind].mean(dim=0), dim=0)
             for name, kind in (("affirmed", AFFIRMED), ("negated", NEGATED))
-            if (kinds == kind).any()
+            # The terms say the same, and measure better. These stand in where there are none.
+            if (kinds == kind).any() and not len(self.terms.keys)
         }
         if reading:
             found |= {"terms": self.terms(reading.terms), "grams": self.grams(reading.grams)}

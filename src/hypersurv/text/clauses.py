@@ -58,3 +58,9 @@ def assign_tokens(kinds: NDArray[np.int64], budget: int) -> NDArray[np.int64]:
         runs = np.arange(counts[kind]) * shares[kind] // counts[kind]
         tokens[kinds == kind] = shares[:kind].sum() + runs
     return tokens
+
+
+def remove_keywords(text: str, keywords: Sequence[str]) -> str:
+    """Blank every word that starts with one of the keywords."""
+    pattern = compiled(*(rf"\b{re.escape(keyword)}\w*" for keyword in keywords))
+    return pattern.sub(lambda match: " " * len(match[0]), text)

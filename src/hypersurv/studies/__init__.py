@@ -1,0 +1,1 @@
+"""Cross-validation, baselines, scores, prediction, explanation and encoder comparison."""
