@@ -108,6 +108,13 @@ def patient_number(identifier: str | int) -> int:
     return int.from_bytes(digest, "big") >> 1
 
 
+def report_mean(patient: Patient) -> Tensor:
+    """A patient's reference for BSS: the frozen encoder's mean over their report."""
+    if patient.reference is not None:
+        return patient.reference.float()
+    return torch.as_tensor(patient.report).float().mean(dim=0)
+
+
 def keep_modalities(patient: Patient, modalities: Collection[str]) -> Patient:
     """The patient as if the other modalities had never been collected."""
     fields = {

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hypersurv.batch import MODALITIES, Patient, keep_modalities
+from hypersurv.data.readers.identifiers import Matcher
 from hypersurv.data.readers.layouts import find_endpoint
 from hypersurv.data.readers.outcomes import read_outcomes
 from hypersurv.data.store import Store
@@ -94,6 +95,18 @@ class Cohort:
         return Origin(
             self.time_unit, slide_encoder, text_encoder, self.lexicon, self.outcome_columns
         )
+
+    @property
+    def simulated(self) -> bool:
+        """Whether :func:`~hypersurv.simulate_cohort` made these patients."""
+        return bool(self.manifest.get("simulated"))
+
+    def row_of(self, patient: str) -> int:
+        """A patient's place, from any spelling of their identifier."""
+        if (found := Matcher(self.ids).patient(str(patient))) is None:
+            hint = suggestion(str(patient), self.ids)
+            raise InputError(f"{self.path} has no patient {patient!r}. {hint}")
+        return self.ids.index(found)
 
     def _array(self, name: str) -> NDArray[Any]:
         if name not in self._arrays:
@@ -246,7 +259,7 @@ class Cohort:
             "gene_groups": {name: len(columns) for name, columns in self.panel.groups.items()},
             **{key: self.manifest[key] for key in kept if key in self.manifest},
             "columns": list(self.table.columns),
-            "simulated": self.manifest.get("simulated", False),
+            "simulated": self.simulated,
             "left_out": self.manifest.get("left_out", {}),
             "format_version": self.manifest["format_version"],
         }

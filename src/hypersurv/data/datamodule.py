@@ -1,5 +1,6 @@
 """Cohort stores as a LightningDataModule."""
 
+import pickle
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from hypersurv.batch import Patient, collate, sample_patches
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.folds import NO_FOLD, assign_folds, cut_validation
 from hypersurv.errors import InputError, listing
+
+_DATA = ("cohorts", "train_patients", "val_patients", "test_patients")
 
 
 class CohortDataModule(L.LightningDataModule):
@@ -78,6 +81,15 @@ class CohortDataModule(L.LightningDataModule):
             self.train_patients += [cohort.patients[row] for row in rest[~val]]
             self.val_patients += [cohort.patients[row] for row in rest[val]]
             self.test_patients += [cohort.patients[row] for row in np.flatnonzero(held)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Spawning would put every patient's tensors in shared memory, each on a file descriptor.
+        state = dict(self.__dict__)
+        data = pickle.dumps({name: state.pop(name) for name in _DATA})
+        return state | {"data": data}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(pickle.loads(state.pop("data")), **state)
 
     def train_dataloader(self) -> DataLoader[Patient]:
         """The training patients, in an order that depends on the seed and the epoch alone."""

@@ -1,6 +1,8 @@
 """The cohort store's layout in zarr: writing it all or nothing, and opening it with checks."""
 
 import contextlib
+import hashlib
+import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -196,13 +198,27 @@ class Store:
         self.arrays: dict[str, zarr.Array[Any]] = {}
         for name in self.manifest["arrays"]:
             try:
-                array = self.arrays[name] = zarr.open_array(path / name, mode="r")
+                self.arrays[name] = zarr.open_array(path / name, mode="r")
             except (OSError, ValueError) as error:
                 raise self._damage(name, "its description is missing") from error
             # zarr would read a missing chunk as zeros.
-            for chunk in np.ndindex(array.cdata_shape):
-                if not (path / name / array.metadata.encode_chunk_key(chunk)).is_file():
-                    raise self._damage(name, f"chunk {chunk[0]} is missing")
+            for number, chunk in enumerate(self._chunks(name)):
+                if not chunk.is_file():
+                    raise self._damage(name, f"chunk {number} is missing")
+
+    def _chunks(self, name: str) -> list[Path]:
+        array = self.arrays[name]
+        keys = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape))
+        return [self.path / name / key for key in keys]
+
+    def fingerprint(self) -> bytes:
+        """A hash of the contents, from the manifest and the checksum that ends each chunk."""
+        digest = hashlib.sha256(json.dumps(self.manifest).encode())
+        for chunk in (chunk for name in self.arrays for chunk in self._chunks(name)):
+            with chunk.open("rb") as file:
+                file.seek(max(chunk.stat().st_size - 4, 0))
+                digest.update(file.read())
+        return digest.digest()
 
     def read(self, name: str, rows: Any = slice(None)) -> NDArray[Any]:
         """Rows of an array."""

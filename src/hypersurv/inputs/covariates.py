@@ -22,7 +22,6 @@ _STAGE = re.compile(
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "x": math.nan}
 _SPELLINGS = {"m": "male", "f": "female"}
 _FEWEST_TO_SPOT_OUTCOME = 20
-CURVE = [0.0]
 _normal = functools.lru_cache(maxsize=4096)(normal)
 
 
@@ -74,16 +73,18 @@ class Covariate(Fitted):
             scaler.scale = (scaler.scale > 0).float()
         return cls(name=name, levels=levels, scaler=scaler)
 
+    @property
+    def width(self) -> int:
+        """The length of its feature vector."""
+        return len(self.levels) or 1
+
     def reads(self, cell: str) -> bool:
         """Whether a cell is of the kind that training had."""
         return not cell or (cell in self.levels if self.levels else as_number(cell) is not None)
 
     def __call__(self, patient: Patient, cohort: int) -> Tensor | None:
         values = _vector(cell_of(patient.covariates, self.name), self.levels)
-        if values.isnan().any():
-            return None
-        z = self.scaler(values, cohort)
-        return z if self.levels else torch.cat([z, CURVE[0] * z.square()])
+        return None if values.isnan().any() else self.scaler(values, cohort)
 
 
 def _vector(cell: str, levels: Sequence[str]) -> Tensor:

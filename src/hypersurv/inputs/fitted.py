@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypersurv.batch import Patient, patient_number
+from hypersurv.batch import MODALITIES, Patient, patient_number
 from hypersurv.columns import normal
 from hypersurv.config import HyperSurvConfig
 from hypersurv.errors import InputError, listing
@@ -38,6 +38,12 @@ class Encoded:
     patches: int
     genes: tuple[Tensor, Tensor] | None
     report: EncodedReport | None
+
+    @property
+    def modalities(self) -> list[str]:
+        """What the patient has and the model reads."""
+        present = (self.patches, self.genes, self.report)
+        return [name for name, there in zip(MODALITIES, present, strict=True) if there]
 
 
 class Inputs(Fitted):
@@ -208,6 +214,10 @@ class Inputs(Fitted):
         """The features of those ``columns`` that the patient has."""
         found = {column.name: column(patient, self.cohort_of(patient)) for column in columns}
         return {name: values for name, values in found.items() if values is not None}
+
+    def linear(self, encoded: Encoded) -> float:
+        """The linear branch's log hazard ratio, zero without that branch."""
+        return self.joint(self.blocks(encoded), encoded.cohort) if self.joint else 0.0
 
     def offset(self, patient: Patient) -> float:
         """The covariates' log hazard ratio."""

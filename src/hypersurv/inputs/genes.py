@@ -52,8 +52,12 @@ def rank_share(knots: Tensor, values: Tensor) -> Tensor:
 
 
 class GeneInputs(Fitted):
-    """The model's gene panel, each cohort's quantiles, and the components to shrink."""
+    """The model's gene panel, each cohort's quantiles, and the components to shrink.
 
+    ``measured`` is every gene that training had, and ``names`` those that the model reads.
+    """
+
+    measured: tuple[str, ...]
     names: tuple[str, ...]
     groups: dict[str, Tensor]
     knots: Tensor = torch.zeros(0)
@@ -86,12 +90,13 @@ class GeneInputs(Fitted):
                 members[group] |= dict.fromkeys(panel.names[column] for column in columns)
         grouped = {name: None for names in members.values() for name in names}
         rest = {name: None for panel in panels for name in panel.names if name not in grouped}
+        measured = (*grouped, *rest)
         if ungrouped and rest:
             members[UNGROUPED] = rest
             grouped |= rest
         place = {name: index for index, name in enumerate(grouped)}
         groups = {g: torch.tensor([place[n] for n in names]).long() for g, names in members.items()}
-        return cls(names=tuple(grouped), groups=groups)
+        return cls(measured=measured, names=tuple(grouped), groups=groups)
 
     def align(self, patient: Patient) -> Tensor:
         """A patient's values in the order of ``names``, NaN where missing."""

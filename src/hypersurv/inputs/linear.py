@@ -43,6 +43,13 @@ class LinearModel(Fitted):
     weights: dict[str, Tensor]
     intercepts: dict[str, Tensor]
 
+    def put(self, name: str, cohort: int, cohorts: int, weights: Vector, mean: Vector) -> None:
+        """Set one cohort's weights for a block, so that the block's ``mean`` scores zero."""
+        self.weights.setdefault(name, torch.zeros(cohorts, len(weights)))
+        self.intercepts.setdefault(name, torch.zeros(cohorts))
+        self.weights[name][cohort] = torch.from_numpy(weights)
+        self.intercepts[name][cohort] = -float(mean @ weights)
+
     def terms(self, blocks: Blocks, cohort: int) -> dict[str, float]:
         """What each of a patient's blocks adds to the log hazard ratio."""
         terms = {}
@@ -85,7 +92,7 @@ class Design(LinearOperator):
             common = None
             for index in cohort[has].unique().tolist():
                 rows = np.flatnonzero(has & (cohort.numpy() == index))
-                matrix = _stack([patients[row][name] for row in rows])
+                matrix = stack_rows([patients[row][name] for row in rows])
                 width, mean = matrix.shape[1], np.asarray(matrix.mean(axis=0))
                 spread = (matrix * matrix).sum() / len(rows) - mean @ mean
                 if cohorts > 1 and not common:
@@ -116,15 +123,12 @@ class Design(LinearOperator):
         """The model that these weights stand for."""
         model = LinearModel(weights={}, intercepts={})
         for piece in self._pieces:
-            weights, name = piece.weights(free), piece.name
-            model.weights.setdefault(name, torch.zeros(self._cohorts, len(weights)))
-            model.intercepts.setdefault(name, torch.zeros(self._cohorts))
-            model.weights[name][piece.cohort] = torch.from_numpy(weights)
-            model.intercepts[name][piece.cohort] = -float(piece.mean @ weights)
+            model.put(piece.name, piece.cohort, self._cohorts, piece.weights(free), piece.mean)
         return model
 
 
-def _stack(rows: Sequence[Any]) -> Any:
+def stack_rows(rows: Sequence[Any]) -> Any:
+    """One block of many patients, as a dense or sparse float64 matrix."""
     if not isinstance(rows[0], Sparse):
         return torch.stack(list(rows)).double().numpy()
     starts = np.cumsum([0, *(len(row.indices) for row in rows)], dtype=np.int32)

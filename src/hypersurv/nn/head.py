@@ -35,13 +35,12 @@ class Known(NamedTuple):
     def of(cls, patients: Sequence[Encoded], inputs: Inputs, training: bool) -> "Known":
         """For a batch."""
         time, event, cohort = inputs.outcomes([encoded.patient for encoded in patients])
-        joint = None if training else inputs.joint
         return cls(
             cohort,
             time_bins(time.nan_to_num(0), inputs.edges),
             event,
             torch.tensor([inputs.offset(e.patient) for e in patients], dtype=torch.float32),
-            torch.tensor([float(joint(inputs.blocks(e), e.cohort) if joint else 0) for e in patients]),
+            torch.tensor([0.0 if training else float(inputs.linear(e)) for e in patients]),
             torch.tensor([inputs.taught(e.patient) if training else torch.nan for e in patients]),
         )
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hypersurv.batch import Batch, Patient, collate
+from hypersurv.batch import Batch, Patient, collate, report_mean
 from hypersurv.config import HyperSurvConfig
 from hypersurv.errors import InputError, listing
 from hypersurv.files import replacing
@@ -229,13 +229,6 @@ class HyperSurvNetwork(nn.Module):
                 module.drift()  # Slides alone are not what the gates are centred on.
         reference = torch.stack([report_mean(e.patient) for e in both]).to(observer.device)
         return smooth_bss_loss(observer, reference, config.bss_k, config.bss_temperature)
-
-
-def report_mean(patient: Patient) -> Tensor:
-    """A patient's reference for BSS: the frozen encoder's mean over their report."""
-    if patient.reference is not None:
-        return patient.reference.float()
-    return torch.as_tensor(patient.report).float().mean(dim=0)
 
 
 def _slides_only(encoded: Encoded) -> Encoded:

@@ -36,6 +36,11 @@ class Part:
         patches = self.encoded.patches if self.rows is None else len(self.rows)
         return patches, len(genes[1]) if genes else 0, len(report.kinds) if report else 0
 
+    @property
+    def places(self) -> Tensor:
+        """Where this part's patches are in the bag."""
+        return torch.arange(self.encoded.patches) if self.rows is None else self.rows
+
     def read(self, bag: Rows) -> Tensor:
         """This part's rows of a bag, or of its coordinates."""
         return torch.as_tensor(bag[:] if self.rows is None else bag[self.rows])

@@ -1,5 +1,6 @@
 """Why one patient got their prediction: what each input adds, attention, and the cones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,12 +11,15 @@ from torch import Tensor
 
 from hypersurv.batch import MODALITIES, Patient, keep_modalities
 from hypersurv.columns import normal
+from hypersurv.data.cohort import Cohort
 from hypersurv.functional.cones import Polar, bounded, exterior_angle, half_aperture, lift
 from hypersurv.functional.curves import curve_at
 from hypersurv.nn.network import HyperSurvNetwork
-from hypersurv.origin import GenePanel, GeneValues
+from hypersurv.origin import GenePanel, GeneValues, Geometry
 from hypersurv.studies.models import Ensemble
 from hypersurv.tokens import Modality
+
+_COMPARED_WITH = 500
 
 
 @dataclass
@@ -39,6 +43,59 @@ class Attention:
     clauses: NDArray[np.float32]
     cones: list[Cone] = field(default_factory=list)
     disc: pd.DataFrame | None = None
+
+
+@dataclass
+class SlideView:
+    """One slide's attention, in even shares of the patient's bag, and where its patches are."""
+
+    name: str
+    attention: NDArray[np.float32]
+    coords: NDArray[np.float32]
+    geometry: Geometry | None
+    thumbnail: NDArray[np.uint8] | None
+
+
+@dataclass
+class Explanation:
+    """All that a patient's page shows. ``cohort`` holds other patients' curves at ``edges``."""
+
+    patient: Patient
+    edges: Tensor
+    unit: str
+    curve: Tensor
+    cohort: Tensor
+    percentile: float
+    contributions: pd.DataFrame
+    attention: Attention
+    slides: list[SlideView]
+
+
+def explain_patient(
+    ensemble: Ensemble, cohort: Cohort, patients: Sequence[Patient], row: int
+) -> Explanation:
+    """Explain one of a cohort's ``patients``, against an even sample of them."""
+    patient = patients[row]
+    curves = ensemble.curves([patient, *patients[:: len(patients) // _COMPARED_WITH + 1]])
+    risk, found = ensemble.risk(curves), attention(ensemble.networks[0], patient)
+    coords = np.zeros((0, 2)) if patient.coords is None else patient.coords[:].numpy()
+    slides, start = [], 0
+    for slide in cohort.slides(row) if found.patches.any() else ():
+        own = slice(start, start := start + slide["patches"])
+        geometry = Geometry(**slide["geometry"]) if slide["geometry"] else None
+        weights = found.patches[own] * len(found.patches)
+        slides.append(SlideView(slide["name"], weights, coords[own], geometry, cohort.thumbnail(slide)))
+    return Explanation(
+        patient=patient,
+        edges=ensemble.edges,
+        unit=ensemble.inputs.time_unit,
+        curve=curves[0],
+        cohort=curves[1:],
+        percentile=float((risk[1:] < risk[0] - 1e-9).mean()),
+        contributions=contributions(ensemble, patient),
+        attention=found,
+        slides=slides,
+    )
 
 
 def contributions(ensemble: Ensemble, patient: Patient) -> pd.DataFrame:

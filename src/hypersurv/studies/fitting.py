@@ -145,7 +145,7 @@ def fit_model(
     if path.is_file():
         return path
     recorder = _Recorder(last)
-    with seeded(torch.device("cpu"), data.seed, data.fold or 0):
+    with seeded(None, data.seed, data.fold or 0):
         module = HyperSurvModule.from_datamodule(data, config)
     with _quiet():
         trainer = L.Trainer(

@@ -14,12 +14,21 @@ _PRECISIONS = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.
 
 @dataclass
 class Hardware:
-    """Lightning's options, checked. With several devices, a study starts its own processes."""
+    """Where a study runs. With several devices it starts its own processes, under DDP.
+
+    Args:
+        accelerator: ``"auto"``, ``"cpu"`` or ``"gpu"``.
+        devices: How many GPUs, or processes on the CPU.
+        strategy: ``"auto"``, ``"ddp"`` or ``"ddp_spawn"``. All three train alike here.
+        precision: ``"32-true"``, ``"bf16-mixed"``, or on a GPU ``"16-mixed"``.
+        workers: Loader processes for each device.
+    """
 
     accelerator: str = "auto"
     devices: int = 1
     strategy: str = "auto"
     precision: str = "32-true"
+    workers: int = 0
 
     def __post_init__(self) -> None:
         self.precision = "32-true" if str(self.precision) == "32" else self.precision

@@ -49,7 +49,17 @@ def predict_table(ensemble: Ensemble, patients: Sequence[Patient], spread: bool)
     return Predictions(table, curves, ensemble.edges, ensemble.horizon)
 
 
-def other_risks(ensemble: Ensemble, patients: Sequence[Patient], masking: bool) -> pd.DataFrame:
+def predict_and_compare(
+    ensemble: Ensemble, patients: Sequence[Patient], fold: int, masking: bool, spread: bool = False
+) -> Predictions:
+    """Held-out patients' predictions, with every risk that theirs is compared with."""
+    predictions = predict_table(ensemble, patients, spread)
+    predictions.table.insert(1, "fold", fold)
+    predictions.table = predictions.table.join(_other_risks(ensemble, patients, masking))
+    return predictions
+
+
+def _other_risks(ensemble: Ensemble, patients: Sequence[Patient], masking: bool) -> pd.DataFrame:
     """The baselines' risks, each branch's alone, and on request each subset of the modalities'."""
     members = [baselines.risks(patients) for baselines in ensemble.baselines]
     columns = {

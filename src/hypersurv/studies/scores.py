@@ -94,7 +94,8 @@ def _weighted(name: str, fold: Predictions, rows: NDArray[np.bool_], cohort: pd.
         raise ValueError("no event comes before the horizon")
     # Later times change nothing before the horizon, and may lie where censoring is certain.
     cut = (end + last) / 2
-    capped = table.assign(time=table["time"].clip(upper=cut), event=table.eval("event * (time < @cut)"))
+    capped = table.assign(time=table["time"].clip(upper=cut))
+    capped["event"] *= table["time"] < cut
     everyone, test, risk = _outcomes(cohort), _outcomes(capped), table["risk"].to_numpy()
     if name == "uno_c":
         return float(metrics.concordance_index_ipcw(everyone, test, risk, tau=end)[0])

@@ -40,11 +40,12 @@ def forget_zero_gradients(parameters: Iterable[Tensor]) -> None:
 
 
 @contextlib.contextmanager
-def seeded(device: torch.device, *key: int) -> Iterator[None]:
+def seeded(device: torch.device | None, *key: int) -> Iterator[None]:
     """Random numbers that depend on ``key`` alone, so that a resumed run draws the same ones."""
     seed = hash(key) % 2**32
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    gpus = [device] if device and device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
         yield

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
-from hypersurv.batch import Batch
+from hypersurv.batch import Batch, report_mean
 from hypersurv.errors import InputError, listing, warn
 from hypersurv.functional.bss import chance_scores, query_scores
 from hypersurv.functional.concordance import concordance_index
 from hypersurv.functional.neighbours import nearest
 from hypersurv.metrics.whole_set import gather_objects, once_each
-from hypersurv.nn.network import HyperSurvNetwork, report_mean
+from hypersurv.nn.network import HyperSurvNetwork
 
 ARGUMENTS = ("risk", "survival", "edges", "time", "event", "ids", "observer", "reference")
 _LOGGED = ("loss", "c_index", "bss", "bss_chance")

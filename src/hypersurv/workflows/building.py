@@ -145,7 +145,8 @@ def _leave_out(record: LeftOut, kind: str, reasons: Mapping[str, list[str]]) -> 
 
 def _match_reports(path: Path, matcher: Matcher, left_out: LeftOut) -> tuple[dict[str, str], str]:
     reports, unread, author = read_reports(path)
-    matches = matcher.match([name for name, _ in reports], path, by_prefix=path.is_dir())
+    by_file_name = path.is_dir() or bool(author)  # refine keeps the names of the files it read.
+    matches = matcher.match([name for name, _ in reports], path, by_prefix=by_file_name)
     _leave_out(left_out, "reports", unread | matches.left_out)
     texts = {}
     for patient, positions in matches.positions.items():

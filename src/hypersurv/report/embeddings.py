@@ -1,0 +1,82 @@
+"""Figures of the BSS study, from a ``bss`` folder. The default reference is the first."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hypersurv.errors import InputError, suggestion
+from hypersurv.report.canvas import GREY, canvas, load_table, plain
+from hypersurv.studies.agreement import HOSPITAL_CODE, usual_k
+
+
+def bss_by_k(study: str | Path, reference: str | None = None) -> Figure:
+    """Each observer's BSS against k, with its interval and the chance level."""
+    return _lines(_rows(study, "scores", reference), "k", "Neighbours, k")
+
+
+def bss_by_patches(study: str | Path, reference: str | None = None) -> Figure:
+    """BSS of mean-pooled slides against the number of patches drawn from each."""
+    table = _rows(study, "patches", reference)
+    return _lines(table[table["k"] == usual_k(table["k"])], "patches", "Patches per slide")
+
+
+def bss_hospitals(study: str | Path, reference: str | None = None) -> Figure:
+    """BSS beside what the hospital explains, and BSS among other hospitals' patients."""
+    table = _rows(study, "scores", reference)
+    if "chance_within_hospital" not in table:
+        raise InputError(f"The study in {study} was run without --hospital.")
+    table = table[table["k"] == (k := usual_k(table["k"]))]
+    bars = {
+        "bss": "BSS",
+        "chance_within_hospital": "chance within hospitals",
+        "other_hospitals": "BSS, other hospitals only",
+        "chance": "chance",
+    }
+    figure, panels = _panels(table, 0.6 + 0.36 * table["observer"].nunique())
+    for axes, own in panels:
+        places = np.arange(len(own))
+        for offset, (column, label) in enumerate(bars.items()):
+            axes.barh(places + 0.2 * offset - 0.3, own[column], 0.2, label=label)
+        axes.set_yticks(places, map(plain, own["observer"]), size=8)
+        axes.invert_yaxis()
+    return _finish(figure, f"BSS at k = {k}")
+
+
+def _rows(study: str | Path, name: str, reference: str | None) -> pd.DataFrame:
+    table = load_table(study, f"tables/{name}.csv")
+    known = list(table["reference"].unique())
+    if reference is not None and reference not in known:
+        raise InputError(f"The study has no reference {reference!r}. {suggestion(reference, known)}")
+    return table[table["reference"] == (reference or known[0])]
+
+
+def _panels(table: pd.DataFrame, height: float) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
+    cohorts = dict(list(table.groupby("cohort", sort=False)))
+    figure, axes = canvas(len(cohorts), 1.2 + height * len(cohorts), sharex=True)
+    for own, name in zip(axes, cohorts, strict=True):
+        own.set_title(plain(f"{name}, against {table['reference'].iloc[0]}"), size=10)
+    return figure, zip(axes, cohorts.values(), strict=True)
+
+
+def _lines(table: pd.DataFrame, x: str, label: str) -> Figure:
+    figure, panels = _panels(table[table["observer"] != HOSPITAL_CODE], 1.9)
+    for axes, cohort in panels:
+        for name, own in cohort.groupby("observer", sort=False):
+            (line,) = axes.plot(own[x], own["bss"], ".-", label=plain(name))
+            axes.fill_between(own[x], own["low"], own["high"], color=line.get_color(), alpha=0.15)
+        axes.plot(cohort.groupby(x)["chance"].mean(), ":", color=GREY, label="chance")
+        axes.set(xscale="log", ylabel="BSS", ylim=(0, None))
+        axes.set_xticks(ticks := cohort[x].unique(), map(str, ticks))
+        axes.minorticks_off()
+    return _finish(figure, label)
+
+
+def _finish(figure: Figure, label: str) -> Figure:
+    figure.axes[-1].set_xlabel(label)
+    entries = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside upper center", ncols=2, frameon=False, fontsize=8)
+    return figure

@@ -1,0 +1,83 @@
+"""The reports of ``cv``, ``evaluate`` and ``bss``. Each returns its files by name."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from hypersurv.batch import MODALITIES
+from hypersurv.files import safe_name
+from hypersurv.report import embeddings, outcomes, training
+from hypersurv.report.canvas import load_json
+from hypersurv.report.html import Page
+from hypersurv.report.tables import other_scores, score_cells, verdict, with_interval
+from hypersurv.studies.agreement import usual_k
+
+
+def run_page(folder: Path, tables: Mapping[str, pd.DataFrame], record: Mapping[str, Any]) -> dict[str, str]:
+    """The report of a folder whose predictions and metrics are written."""
+    page, metrics = Page(), load_json(folder, "metrics.json")
+    covariates, cohorts = metrics["baseline_covariates"], metrics["cohorts"]
+    figures = {"concordance": page.figure("concordance", outcomes.concordance(folder))}
+    by_cohort = {
+        draw.__name__: [
+            page.figure(f"{draw.__name__}-{safe_name(name)}", draw(folder, name)) for name in cohorts
+        ]
+        for draw in (outcomes.risk_groups, outcomes.calibration)
+    }
+    for draw, wanted in (
+        (training.learning_curves, "history.csv" in record["outputs"]),
+        (training.expert_use, metrics.get("expert_shares")),
+        (training.cones, metrics.get("median_half_aperture", 0) > 0),
+    ):
+        if wanted:
+            figures[draw.__name__] = page.figure(draw.__name__, draw(folder))
+    counts = [
+        {"cohort": name, "patients": own["patients"], "events": own["events"]}
+        | {f"without {kind}": own["patients"] - own[kind] for kind in MODALITIES}
+        for name, own in record["data"].items()
+    ]
+    settings = {key: x for key, x in record.items() if key not in ("data", "outputs", "finished")}
+    html = page.render(
+        "run.html",
+        title=", ".join(cohorts),
+        record=record,
+        metrics=metrics,
+        simulated=any(own["simulated"] for own in record["data"].values()),
+        headline=with_interval(metrics["c_index"], metrics["c_index_interval"]),
+        verdict=verdict(metrics),
+        scores=score_cells(metrics, covariates),
+        each={name: score_cells(own, covariates) for name, own in cohorts.items()},
+        others=other_scores(metrics),
+        counts=pd.DataFrame(counts),
+        tables=tables,
+        figures=figures | by_cohort,
+        settings=yaml.safe_dump(record["config"], sort_keys=False),
+        recipe={key: x for key, x in settings.items() if key != "config"},
+    )
+    return page.files | {"report.html": html}
+
+
+def bss_page(folder: Path, tables: Mapping[str, pd.DataFrame], simulated: bool) -> dict[str, str]:
+    """The report of a BSS study whose tables are written."""
+    page, scores = Page(), tables["scores"]
+    drawn = [embeddings.bss_by_k]
+    drawn += [embeddings.bss_hospitals] if "chance_within_hospital" in scores else []
+    drawn += [embeddings.bss_by_patches] if "patches" in tables else []
+    figures = {
+        draw.__name__: [
+            page.figure(f"{draw.__name__}-{safe_name(name)}", draw(folder, name))
+            for name in scores["reference"].unique()
+        ]
+        for draw in drawn
+    }
+    k = usual_k(scores["k"])
+    shown = {
+        name: table[table["k"] == k].drop(columns="k") if "k" in table else table
+        for name, table in tables.items()
+    }
+    values = {"tables": shown, "figures": figures, "k": k, "simulated": simulated}
+    html = page.render("bss.html", title="Boltzmann Semantic Score", **values)
+    return page.files | {"report.html": html}

@@ -1,0 +1,134 @@
+"""Results as words and as tables of text, for the terminal, the pages and LaTeX."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+_BASELINES = {
+    "slides": "ridge Cox, slides",
+    "genes": "ridge Cox, genes",
+    "reports": "ridge Cox, reports",
+    "sum": "sum of ridge Cox",
+    "joint_linear": "joint linear",
+}
+_BRANCHES = {"network": "network branch alone", "linear": "linear branch alone"}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}"}
+
+
+def number(value: Any, form: str = ".3f") -> str:
+    """A figure, or ``NaN``."""
+    return "NaN" if value is None or math.isnan(value) else format(value, form)
+
+
+def with_interval(value: float, ends: Sequence[float], form: str = ".3f") -> str:
+    """``0.712 (0.680 to 0.741)``."""
+    if math.isnan(value):
+        return "NaN"
+    return f"{number(value, form)} ({number(ends[0], form)} to {number(ends[1], form)})"
+
+
+def time_label(unit: str) -> str:
+    """The label of a time axis."""
+    return "Time" if unit in ("", "unknown") else f"Time ({unit})"
+
+
+def _baselines(scores: Mapping[str, Any], covariates: Sequence[str]) -> dict[str, Any]:
+    names = _BASELINES | {"covariates": f"Cox, {' + '.join(covariates)}"}
+    return {names[key]: row for key, row in scores["baselines"].items()}
+
+
+def ranked(scores: Mapping[str, Any], covariates: Sequence[str]) -> dict[str, Any]:
+    """The model, then each baseline, by the names that a reader sees."""
+    return {"this model": scores} | _baselines(scores, covariates)
+
+
+def score_cells(scores: Mapping[str, Any], covariates: Sequence[str]) -> pd.DataFrame:
+    """Every C-index of one cohort or of their mean, with the model's paired gain over it."""
+    rows = ranked(scores, covariates)
+    rows |= {_BRANCHES[key]: row for key, row in scores["branches"].items()}
+    rows |= {f"using only {key}": row for key, row in scores["masking"].items()}
+    cells = [
+        (
+            name,
+            with_interval(row["c_index"], row["c_index_interval"]),
+            with_interval(row["gain"], row["gain_interval"], "+.3f") if "gain" in row else "",
+        )
+        for name, row in rows.items()
+    ]
+    return pd.DataFrame(cells, columns=["", "C-index (95% interval)", "the model's gain"])
+
+
+def verdict(metrics: Mapping[str, Any]) -> str:
+    """One sentence that says whether the model beat the baselines."""
+    rows = _baselines(metrics, metrics["baseline_covariates"])
+    if math.isnan(metrics["c_index"]):
+        return "The C-index cannot be computed: no pair of patients is comparable."
+    if not rows:
+        return "This checkpoint holds no baselines to compare with: it is not from cv or train."
+    name, best = max(rows.items(), key=lambda item: item[1]["c_index"])
+    low, high = best["gain_interval"]
+    gain = with_interval(best["gain"], (low, high), "+.3f")
+    verb = "beat" if low > 0 else "lost to" if high < 0 else "did not clearly beat"
+    return f"The model {verb} the strongest baseline ({name}): its gain is {gain}."
+
+
+def other_scores(metrics: Mapping[str, Any]) -> pd.DataFrame:
+    """The figures beside the C-index, with a column for each cohort."""
+    columns = {}
+    for name, own in metrics["cohorts"].items():
+        columns[name] = {
+            "patients": str(own["patients"]),
+            "events": str(own["events"]),
+            "C-index": number(own["c_index"]),
+            "Uno's C": number(own["uno_c"]),
+            "time-dependent AUC": number(own["auc"]),
+            "integrated Brier score": number(own["integrated_brier"]),
+            "observed / expected events": number(own["calibration"]["observed_over_expected"], ".2f"),
+            "log-rank p": number(own["log_rank_p"], ".2g"),
+        }
+        if (best := own.get("optimistic_best_epoch_c_index")) is not None:
+            columns[name]["best epoch (optimistic)"] = number(best)
+    return pd.DataFrame(columns).reset_index(names="")
+
+
+def comparison_cells(table: pd.DataFrame) -> pd.DataFrame:
+    """A table from ``compare``, ``ablate`` or ``sweep``."""
+    cells = table[["method", "cohort"]].copy()
+    for prefix, label in (("", ""), ("network_", "network alone, ")):
+        for name, columns, form in (
+            ("C-index", ("c_index", "low", "high"), ".3f"),
+            ("difference", ("difference", "difference_low", "difference_high"), "+.3f"),
+        ):
+            if prefix + columns[0] in table:
+                rows = table[[prefix + column for column in columns]].to_numpy()
+                cells[label + name] = [with_interval(row[0], row[1:], form) for row in rows]
+    for name in ("parameters", "seconds"):
+        cells[name] = [number(value, ",.0f").replace("NaN", "") for value in table[name]]
+    return cells
+
+
+def rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """Any table, with three decimals, and two digits for a small p-value."""
+
+    def text(cell: Any) -> str:
+        if isinstance(cell, float):
+            return number(cell, ".2g" if 0 < abs(cell) < 1e-3 else ".3f")
+        return str(cell)
+
+    return table.map(text).rename(columns=lambda name: name.replace("_", " "))
+
+
+def latex(cells: pd.DataFrame) -> str:
+    """A table of text as a ``booktabs`` tabular."""
+
+    def line(row: Any) -> str:
+        escaped = (re.sub(r"[\\~^<>\[&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), x) for x in row)
+        return " & ".join(escaped) + r" \\"
+
+    body = [line(cells.columns), r"\midrule", *map(line, cells.to_numpy())]
+    start = rf"\begin{{tabular}}{{{'l' * cells.shape[1]}}}"
+    return "\n".join([start, r"\toprule", *body, r"\bottomrule", r"\end{tabular}", ""])

@@ -1,0 +1,53 @@
+"""Tiles as squares on a slide, and as GeoJSON for QuPath."""
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial import KDTree
+
+from hypersurv.errors import InputError
+from hypersurv.origin import Geometry
+
+_CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
+_LONE_TILE = 256.0
+
+
+def squares(coords: ArrayLike, tile: float | None) -> NDArray[np.float64]:
+    """``(n, 5, 2)`` closed outlines. Without ``tile``, a side is the usual gap between tiles."""
+    points = np.asarray(coords, dtype=float)
+    if points.ndim != 2 or points.shape[1] != 2 or not len(points) or not np.isfinite(points).all():
+        raise InputError(f"coords must be finite and of shape (n, 2), and are {points.shape}.")
+    if not tile:
+        distinct = np.unique(points, axis=0)
+        gaps = KDTree(distinct).query(distinct, k=[2], p=np.inf)[0]
+        tile = float(np.median(gaps)) if len(distinct) > 1 else _LONE_TILE
+    return np.asarray(points[:, None] + tile * _CORNERS)
+
+
+def geojson(
+    scores: NDArray[Any], coords: NDArray[Any], geometry: Geometry, mpp: float | None
+) -> dict[str, Any]:
+    """Tiles in level-0 pixels, coloured by score, with the score as a measurement."""
+    outlines = squares(coords, geometry.tile)
+    if geometry.unit == "um":
+        if not (mpp := mpp or geometry.mpp):
+            raise InputError(
+                "The coordinates are in micrometres, and the file does not state the slide's "
+                "resolution. Give it with --mpp, in micrometres per level-0 pixel."
+            )
+        outlines = outlines / mpp
+    shades = (scores - scores.min()) / (np.ptp(scores) or 1)
+    colours = matplotlib.colormaps["viridis"](shades, bytes=True)[:, :3]
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": [outline]},
+            "properties": {"objectType": "tile", "color": rgb, "measurements": {"attention": x}},
+        }
+        for outline, rgb, x in zip(
+            outlines.round(2).tolist(), colours.tolist(), scores.tolist(), strict=True
+        )
+    ]
+    return {"type": "FeatureCollection", "features": features}

@@ -1,0 +1,71 @@
+"""Figures of how training went, from a ``cv`` or ``train`` folder. Bands span the folds."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from hypersurv.report.canvas import canvas, load_table, plain
+
+
+def learning_curves(run: str | Path) -> Figure:
+    """The survival loss, and the validation patients' C-index and BSS with its chance level."""
+    panels = {
+        "Loss": {"train/nll": "training, survival term", "val/loss": "validation"},
+        "C-index": {"val/c_index": "validation"},
+        "BSS": {"val/bss": "validation", "val/bss_chance": "chance"},
+    }
+    return _over_epochs(load_table(run, "history.csv"), panels)
+
+
+def cones(run: str | Path) -> Figure:
+    """The top tokens' radii, the cones' median half-aperture, and the patches inside a cone."""
+    panels = {
+        "Radius": {"train/text_radius": "report tokens", "train/patch_radius": "patches"},
+        "Half-aperture (°)": {"train/half_aperture": "median; 90° is a half-space"},
+        "Inside a cone": {"train/inside_cone": "share of the top patches"},
+    }
+    return _over_epochs(load_table(run, "history.csv"), panels)
+
+
+def expert_use(run: str | Path) -> Figure:
+    """Each expert's share of each layer's routing in the last epoch, over the folds."""
+    history = load_table(run, "history.csv")
+    shares = history[history["epoch"] == history["epoch"].max()].filter(like="train/share/").mean()
+    places = [name.split("/")[2:] for name in shares.index]
+    table = pd.DataFrame(places, columns=["layer", "expert"]).assign(share=shares.to_numpy())
+    table = table.astype({"layer": int}).pivot(index="layer", columns="expert", values="share")
+    figure, (axes,) = canvas(height=1.4 + 0.4 * len(table))
+    left = pd.Series(0.0, table.index)
+    for expert, share in table.fillna(0).items():
+        axes.barh([f"layer {n + 1}" for n in table.index], share, left=left, label=plain(expert))
+        left += share
+    axes.set(xlim=(0, 1), xlabel="Share of micro-batches")
+    axes.invert_yaxis()
+    if len(table):
+        figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+def _over_epochs(history: pd.DataFrame, panels: Mapping[str, Mapping[str, str]]) -> Figure:
+    known = history.dropna(axis=1, how="all")
+    shown = {name: lines for name, lines in panels.items() if known.columns.isin(lines).any()}
+    figure, axes = canvas(max(len(shown), 1), 0.8 + 1.5 * max(len(shown), 1), sharex=True)
+    for own, (name, lines) in zip(axes, shown.items(), strict=False):
+        _draw(own, known, {column: label for column, label in lines.items() if column in known})
+        own.set_ylabel(name)
+    axes[-1].set_xlabel("Epoch")
+    axes[-1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure
+
+
+def _draw(axes: Axes, history: pd.DataFrame, lines: Mapping[str, str]) -> None:
+    for column, label in lines.items():
+        epochs = history.groupby("epoch")[column]
+        (line,) = axes.plot(epochs.mean(), ".-", label=label)
+        span = epochs.min().index, epochs.min(), epochs.max()
+        axes.fill_between(*span, color=line.get_color(), alpha=0.15, linewidth=0)
+    axes.legend(frameon=False, fontsize=8)

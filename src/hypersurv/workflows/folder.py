@@ -1,0 +1,104 @@
+"""A run's folder: its record, and the rules for resuming and overwriting."""
+
+import contextlib
+import json
+import platform
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from hypersurv.errors import InputError, listing
+from hypersurv.files import write_csv, write_json, write_text
+
+RECORD = "run.json"
+_CHECKPOINTS = ("model.ckpt", "last.ckpt", "fold_*/model.ckpt", "fold_*/last.ckpt")
+_RESULTS = ("predictions.csv", "metrics.json", "report.html", "comparison.*", "history.csv")
+_RESULTS += ("tables/*.csv", "figures/*.svg", "splits/*.csv")
+_LIBRARIES = ("hypersurv", "torch", "lightning", "torchmetrics", "geoopt", "scikit-survival")
+_LIBRARIES += ("zarr", "numpy", "scipy", "pandas")
+
+
+class RunFolder:
+    """Writes results, and lists them in ``run.json`` so that only they are ever deleted."""
+
+    def __init__(self, path: Path, record: dict[str, Any]) -> None:
+        self.path, self.record = path, record
+
+    def write(self, name: str, content: pd.DataFrame | Mapping[str, Any] | str) -> None:
+        """Write a table, a JSON object or text."""
+        self.record["outputs"] = sorted({*self.record["outputs"], name})
+        self.save()
+        if isinstance(content, pd.DataFrame):
+            write_csv(self.path / name, content)
+        elif isinstance(content, str):
+            write_text(self.path / name, content)
+        else:
+            write_json(self.path / name, content)
+
+    def save(self) -> None:
+        """Write the record."""
+        write_json(self.path / RECORD, self.record)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A folder's record, empty unless this library wrote one."""
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+        record = json.loads((path / RECORD).read_bytes())
+        if record["versions"]["hypersurv"]:
+            return dict(record)
+    return {}
+
+
+def differences(record: Mapping[str, Any], recipe: Mapping[str, Any]) -> list[str]:
+    """The parts of a recipe that a recorded run does not share."""
+    plain = json.loads(json.dumps(recipe, default=str))
+    return [key for key, value in plain.items() if record.get(key) != value]
+
+
+def check_folder(path: Path, recipe: Mapping[str, Any], overwrite: bool) -> None:
+    """Stop unless ``path`` holds no results, or an unfinished run of this recipe."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file. Name a folder for the results.")
+    record, remedy = read_record(path), "Choose another --out, or pass --overwrite."
+    if overwrite:
+        return
+    if record.get("finished") or (not record and _found(path, (RECORD, *_RESULTS, *_CHECKPOINTS))):
+        raise InputError(f"{path} already holds results. {remedy}")
+    if _found(path, _CHECKPOINTS) and (changed := differences(record, recipe)):
+        raise InputError(f"{path} holds an unfinished run with other {listing(changed)}. {remedy}")
+
+
+@contextlib.contextmanager
+def run_folder(out: str | Path, recipe: Mapping[str, Any], overwrite: bool) -> Iterator[RunFolder]:
+    """A folder to write into. The run is marked finished when the block ends without an error."""
+    path = Path(out)
+    check_folder(path, recipe, overwrite)
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(path / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another process is writing {path}.") from None
+    with held:
+        stale = [path / name for name in read_record(path).get("outputs", ())]
+        if overwrite and "config" in recipe:
+            stale += _found(path, _CHECKPOINTS)
+        for file in {*stale} & {*_found(path, (*_RESULTS, *_CHECKPOINTS))}:
+            file.unlink()
+        versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
+        folder = RunFolder(path, {**recipe, "versions": versions, "outputs": [], "finished": False})
+        try:
+            folder.save()
+            yield folder
+            folder.record["finished"] = True
+            folder.save()
+        finally:
+            with contextlib.suppress(OSError):
+                (path / ".lock").unlink()
+
+
+def _found(path: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return [file for pattern in patterns for file in path.glob(pattern)]
