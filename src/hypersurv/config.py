@@ -172,7 +172,9 @@ def resolve_config(source: ConfigSource, settings: Sequence[str] = ()) -> HyperS
     try:
         return HyperSurvConfig.model_validate(values)
     except ValidationError as error:
-        raise InputError(f"The config is wrong. {' '.join(map(_explain, error.errors()))}") from None
+        raise InputError(
+            f"The config is wrong. {' '.join(map(_explain, error.errors()))}"
+        ) from None
 
 
 def _read(source: ConfigSource) -> dict[str, Any]:

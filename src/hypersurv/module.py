@@ -152,7 +152,9 @@ class HyperSurvModule(L.LightningModule):
         loaders = self.trainer.num_val_batches if stage == "val" else self.trainer.num_test_batches
         for index in range(len(loaders) if isinstance(loaders, list) else 1):
             records = self._records.pop(index, [])
-            scores = score_records(records, self.network, self._metrics, self.trainer.is_global_zero)
+            scores = score_records(
+                records, self.network, self._metrics, self.trainer.is_global_zero
+            )
             self._log_all(f"{stage}_{index}" if index else stage, scores)
 
     def _log_all(self, stage: str, scores: Mapping[str, float]) -> None:

@@ -96,7 +96,9 @@ def _same(first: Tensor, second: Tensor) -> bool:
 def _shape(expert: nn.Module, dim: int) -> None:
     tokens = _tokens(_COUNTS, dim)
     _run(expert, tokens)
-    _require(torch.equal(tokens.values, _tokens(_COUNTS, dim).values), "the input was changed in place")
+    _require(
+        torch.equal(tokens.values, _tokens(_COUNTS, dim).values), "the input was changed in place"
+    )
 
 
 def _padding(expert: nn.Module, dim: int) -> None:

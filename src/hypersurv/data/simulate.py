@@ -113,9 +113,12 @@ def _report(
     random: np.random.Generator,
 ) -> Report:
     """A report whose embeddings, like real ones, do not show which findings are negated."""
-    absent = severity + 0.5 * random.normal(size=len(_FINDINGS)) < np.linspace(-1, 1, len(_FINDINGS))
+    absent = severity + 0.5 * random.normal(size=len(_FINDINGS)) < np.linspace(
+        -1, 1, len(_FINDINGS)
+    )
     clauses = [
-        f"There is {'no ' * int(no)}{finding}." for finding, no in zip(_FINDINGS, absent, strict=True)
+        f"There is {'no ' * int(no)}{finding}."
+        for finding, no in zip(_FINDINGS, absent, strict=True)
     ]
     clauses += [f"{filler}." for filler in _FILLER]
     order = random.permutation(len(clauses))

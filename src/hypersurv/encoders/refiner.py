@@ -31,7 +31,9 @@ class Refiner:
         self.device = best_device(device)
         config = load(transformers.AutoConfig, name)
         self.causal = not config.is_encoder_decoder
-        kind = transformers.AutoModelForCausalLM if self.causal else transformers.AutoModelForSeq2SeqLM
+        kind = (
+            transformers.AutoModelForCausalLM if self.causal else transformers.AutoModelForSeq2SeqLM
+        )
         self.tokenizer = load(transformers.AutoTokenizer, name)
         positions = getattr(config, "max_position_embeddings", _WINDOW)
         window = min(self.tokenizer.model_max_length, positions, _WINDOW)

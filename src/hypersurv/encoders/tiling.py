@@ -38,7 +38,9 @@ class WholeSlide:
         # Converters leave a screen's 72 or 96 dots an inch behind, which no scanner gives.
         self.mpp = stated if 0.05 < stated < 20 else mpp or 0.0
         if not self.mpp:
-            raise InputError(f"{path} does not state its resolution. Give --mpp, in microns a pixel.")
+            raise InputError(
+                f"{path} does not state its resolution. Give --mpp, in microns a pixel."
+            )
         self.step = max(1, round(tile * 10 / magnification / self.mpp))
 
     def thumbnail(self) -> Image.Image:

@@ -23,7 +23,9 @@ class VisionEncoder:
         try:
             processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
         except OSError as error:
-            raise InputError(f"{name} does not say how its images are normalised: {error}") from error
+            raise InputError(
+                f"{name} does not say how its images are normalised: {error}"
+            ) from error
         self.mean, self.std = (
             torch.tensor(processor.get(key, default), device=self.device).view(-1, 1, 1)
             for key, default in (("image_mean", 0.0), ("image_std", 1.0))
@@ -35,6 +37,8 @@ class VisionEncoder:
         try:
             states = self.model((tiles.to(self.device) - self.mean) / self.std).last_hidden_state
         except ValueError as error:
-            raise InputError(f"The model refuses these tiles; choose another --tile. {error}") from error
+            raise InputError(
+                f"The model refuses these tiles; choose another --tile. {error}"
+            ) from error
         features: Tensor = states.mean(dim=(2, 3)) if states.ndim == 4 else states[:, 0]
         return features

@@ -109,7 +109,9 @@ def fit_covariates(
         if covariate := Covariate.fit(name, cells, cohort, cohorts):
             fitted.append(covariate)
         elif required:
-            warn(f"Dropped the covariate {name!r}: it is empty or constant in the training patients.")
+            warn(
+                f"Dropped the covariate {name!r}: it is empty or constant in the training patients."
+            )
     return fitted
 
 

@@ -80,7 +80,9 @@ class Inputs(Fitted):
         """Fit on training patients. ``linear`` asks for the linear branch too."""
         _check_training(patients)
         holders = {
-            kind: [p for p in patients if kind in config.modalities and getattr(p, field) is not None]
+            kind: [
+                p for p in patients if kind in config.modalities and getattr(p, field) is not None
+            ]
             for kind, field in (("slides", "slides"), ("genes", "genes"), ("reports", "report"))
         }
         origins = [patient.origin for patient in patients if patient.origin]
@@ -88,7 +90,9 @@ class Inputs(Fitted):
             cohorts=list(dict.fromkeys(patient.cohort for patient in patients)),
             time_unit=origins[0].time_unit if origins else UNKNOWN,
             encoders={
-                kind: next((e for p in holders[kind] if (e := _encoder(p, kind)) != UNKNOWN), UNKNOWN)
+                kind: next(
+                    (e for p in holders[kind] if (e := _encoder(p, kind)) != UNKNOWN), UNKNOWN
+                )
                 for kind in ("slides", "reports")
             },
             report_tokens=config.report_tokens,

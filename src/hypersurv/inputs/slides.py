@@ -47,7 +47,9 @@ class SlideInputs(Fitted):
         stacked = torch.stack(moments)
         mean, square = stacked.mean(dim=0)
         scale = inverse((square - mean**2).clamp_min(0).sqrt(), mean)
-        return cls(mean=mean.float(), scale=scale, pooled=Scaler.fit(stacked[:, 0], cohort, cohorts))
+        return cls(
+            mean=mean.float(), scale=scale, pooled=Scaler.fit(stacked[:, 0], cohort, cohorts)
+        )
 
 
 def check_width(patient: Patient, kind: str, width: int, expected: int) -> None:

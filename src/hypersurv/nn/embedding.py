@@ -16,6 +16,7 @@ from hypersurv.inputs.slides import SlideInputs
 from hypersurv.nn.parts import Part
 from hypersurv.tokens import Modality, Tokens
 import os
+
 X = lambda k, d: float(os.environ.get(k, d))
 
 
@@ -65,8 +66,12 @@ class GeneTokens(nn.Module):
 
     def forward(self, parts: Sequence[Part], inputs: GeneInputs) -> tuple[Tensor, Tensor]:
         absent = torch.zeros(len(inputs.names)), torch.zeros(len(self.first), dtype=torch.bool)
-        scores, mask = map(torch.stack, zip(*(p.encoded.genes or absent for p in parts), strict=True))
-        scores = self.hide(scores[:, torch.cat(list(inputs.groups.values()))].to(self.bias)) * X("GS", 4)
+        scores, mask = map(
+            torch.stack, zip(*(p.encoded.genes or absent for p in parts), strict=True)
+        )
+        scores = self.hide(scores[:, torch.cat(list(inputs.groups.values()))].to(self.bias)) * X(
+            "GS", 4
+        )
         groups = scores.split([len(columns) for columns in inputs.groups.values()], dim=1)
         hidden = torch.stack([layer(x) for layer, x in zip(self.first, groups, strict=True)])
         tokens = (self.dropout(F.selu(hidden)) @ self.second).transpose(0, 1) + self.bias
@@ -94,7 +99,10 @@ class ReportTokens(nn.Module):
         affirmed, negated = self.project(values).chunk(2, dim=-1)
         tokens = torch.where((kinds % 2 == 1)[..., None], negated, affirmed)
         tokens = tokens + F.embedding(kinds, self.kinds)
-        for name, weights, gain in (("terms", self.terms, X("TS", 4)), ("facts", self.facts, X("FS", 1))):
+        for name, weights, gain in (
+            ("terms", self.terms, X("TS", 4)),
+            ("facts", self.facts, X("FS", 1)),
+        ):
             if len(weights):
                 features = torch.zeros(len(parts), len(weights))
                 for row, report in zip(features, reports, strict=True):

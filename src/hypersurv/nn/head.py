@@ -93,4 +93,6 @@ class HazardHead(nn.Module):
     def losses(self, outputs: Tensor, logits: Tensor, known: Known) -> tuple[Tensor, Tensor]:
         """The negative log-likelihood, and the squared error of the auxiliary guess."""
         error = (outputs[..., -1] - known.taught.nan_to_num(0)) * ~known.taught.isnan()
-        return patient_nll(logits, known.bins, known.event, self.alpha), X("AW", 1) * error.square() / 2
+        return patient_nll(logits, known.bins, known.event, self.alpha), X(
+            "AW", 1
+        ) * error.square() / 2

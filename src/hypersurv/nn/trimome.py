@@ -101,7 +101,9 @@ class TriMoME(nn.Module):
                 )
             outputs.append(output.values.to(values.dtype))
             for name, loss in output.losses.items():
-                losses[name] = losses.get(name, loss.new_zeros(len(routes))).index_add(0, rows, loss)
+                losses[name] = losses.get(name, loss.new_zeros(len(routes))).index_add(
+                    0, rows, loss
+                )
         fused = outputs[0]
         if len(outputs) > 1:
             fused = torch.cat(outputs)[torch.tensor(order).argsort().to(values.device)]

@@ -50,11 +50,15 @@ def _rows(study: str | Path, name: str, reference: str | None) -> pd.DataFrame:
     table = load_table(study, f"tables/{name}.csv")
     known = list(table["reference"].unique())
     if reference is not None and reference not in known:
-        raise InputError(f"The study has no reference {reference!r}. {suggestion(reference, known)}")
+        raise InputError(
+            f"The study has no reference {reference!r}. {suggestion(reference, known)}"
+        )
     return table[table["reference"] == (reference or known[0])]
 
 
-def _panels(table: pd.DataFrame, height: float) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
+def _panels(
+    table: pd.DataFrame, height: float
+) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
     cohorts = dict(list(table.groupby("cohort", sort=False)))
     figure, axes = canvas(len(cohorts), 1.2 + height * len(cohorts), sharex=True)
     for own, name in zip(axes, cohorts, strict=True):

@@ -21,7 +21,9 @@ def patient_page(
 ) -> tuple[str, dict[str, str]]:
     """The page, and its figures' files by name."""
     page, found, slides = Page(), explanation.attention, explanation.slides
-    curve = draw.survival(explanation.edges, explanation.curve, explanation.cohort, explanation.unit)
+    curve = draw.survival(
+        explanation.edges, explanation.curve, explanation.cohort, explanation.unit
+    )
     patches = pd.DataFrame(
         [(s.name, row, float(x)) for s in slides for row, x in enumerate(s.attention)],
         columns=["slide", "patch", "attention"],

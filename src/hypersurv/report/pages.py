@@ -16,14 +16,17 @@ from hypersurv.report.tables import other_scores, score_cells, verdict, with_int
 from hypersurv.studies.agreement import usual_k
 
 
-def run_page(folder: Path, tables: Mapping[str, pd.DataFrame], record: Mapping[str, Any]) -> dict[str, str]:
+def run_page(
+    folder: Path, tables: Mapping[str, pd.DataFrame], record: Mapping[str, Any]
+) -> dict[str, str]:
     """The report of a folder whose predictions and metrics are written."""
     page, metrics = Page(), load_json(folder, "metrics.json")
     covariates, cohorts = metrics["baseline_covariates"], metrics["cohorts"]
     figures = {"concordance": page.figure("concordance", outcomes.concordance(folder))}
     by_cohort = {
         draw.__name__: [
-            page.figure(f"{draw.__name__}-{safe_name(name)}", draw(folder, name)) for name in cohorts
+            page.figure(f"{draw.__name__}-{safe_name(name)}", draw(folder, name))
+            for name in cohorts
         ]
         for draw in (outcomes.risk_groups, outcomes.calibration)
     }

@@ -87,7 +87,9 @@ def other_scores(metrics: Mapping[str, Any]) -> pd.DataFrame:
             "Uno's C": number(own["uno_c"]),
             "time-dependent AUC": number(own["auc"]),
             "integrated Brier score": number(own["integrated_brier"]),
-            "observed / expected events": number(own["calibration"]["observed_over_expected"], ".2f"),
+            "observed / expected events": number(
+                own["calibration"]["observed_over_expected"], ".2f"
+            ),
             "log-rank p": number(own["log_rank_p"], ".2g"),
         }
         if (best := own.get("optimistic_best_epoch_c_index")) is not None:
@@ -126,7 +128,9 @@ def latex(cells: pd.DataFrame) -> str:
     """A table of text as a ``booktabs`` tabular."""
 
     def line(row: Any) -> str:
-        escaped = (re.sub(r"[\\~^<>\[&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), x) for x in row)
+        escaped = (
+            re.sub(r"[\\~^<>\[&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), x) for x in row
+        )
         return " & ".join(escaped) + r" \\"
 
     body = [line(cells.columns), r"\midrule", *map(line, cells.to_numpy())]

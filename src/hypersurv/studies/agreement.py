@@ -59,7 +59,9 @@ def score(sample: Sample, ks: Sequence[int], hospital: str | None = None) -> dic
         for name, scores in each.items():
             extra = {"chance": chance_scores(seen[name], true, values, ks)}
             if groups is not None:
-                extra["chance_within_hospital"] = chance_scores(seen[name], true, values, ks, groups)
+                extra["chance_within_hospital"] = chance_scores(
+                    seen[name], true, values, ks, groups
+                )
                 extra["other_hospitals"] = elsewhere[name]
             for row, k in enumerate(ks):
                 key = {"cohort": sample.name, "observer": name, "reference": reference, "k": k}
@@ -78,7 +80,9 @@ def score(sample: Sample, ks: Sequence[int], hospital: str | None = None) -> dic
     return tables
 
 
-def score_draws(draws: Sequence[Tensor], references: Mapping[str, Tensor], ks: Sequence[int]) -> Rows:
+def score_draws(
+    draws: Sequence[Tensor], references: Mapping[str, Tensor], ks: Sequence[int]
+) -> Rows:
     """BSS averaged over several draws of one observer, for each reference and k."""
     seen, rows = [nearest(values, max(ks)) for values in draws], []
     for reference, values in references.items():

@@ -16,12 +16,20 @@ def correlations(samples: pd.DataFrame, target: str) -> Rows:
     The rows of one observer are not independent, so ``paper_p`` is too small.
     """
     rows = []
-    for (cohort, reference), own in samples.dropna(subset=target).groupby(["cohort", "reference"], sort=False):
+    for (cohort, reference), own in samples.dropna(subset=target).groupby(
+        ["cohort", "reference"], sort=False
+    ):
         means = own.groupby("observer")[["bss", target]].mean()
         (r, p), (mean_r, mean_p) = _pearson(own, target), _pearson(means, target)
         rows.append(
             {"cohort": cohort, "reference": reference, "with": target, "samples": len(own)}
-            | {"r": r, "paper_p": p, "observers": len(means), "r_of_means": mean_r, "p_of_means": mean_p}
+            | {
+                "r": r,
+                "paper_p": p,
+                "observers": len(means),
+                "r_of_means": mean_r,
+                "p_of_means": mean_p,
+            }
         )
     return rows
 

@@ -83,7 +83,9 @@ def hazard_ratios(table: pd.DataFrame, covariates: pd.DataFrame) -> pd.DataFrame
                 warnings.simplefilter("error", UserWarning)
                 warnings.simplefilter("error", RuntimeWarning)
                 outcome = {"status": own["event"].to_numpy(), "strata": own["fold"].to_numpy()}
-                fit = PHReg(own["time"].to_numpy(), design.to_numpy(), ties="efron", **outcome).fit()
+                fit = PHReg(
+                    own["time"].to_numpy(), design.to_numpy(), ties="efron", **outcome
+                ).fit()
                 figures = np.c_[np.exp(np.c_[fit.params, fit.conf_int()]), fit.pvalues]
         except (ValueError, Warning, np.linalg.LinAlgError):
             note = "the fit did not converge: too few events, or a constant term"

@@ -106,5 +106,7 @@ def training_summary(history: pd.DataFrame) -> dict[str, Any]:
         name: float(best.mean()),
         "cohorts": {key.removeprefix("held_out/"): {name: value} for key, value in best.items()},
         "expert_shares": {key.removeprefix("train/share/"): x for key, x in shares.items()},
-        "median_half_aperture": float(last.reindex(columns=["train/half_aperture"]).stack().median()),
+        "median_half_aperture": float(
+            last.reindex(columns=["train/half_aperture"]).stack().median()
+        ),
     }

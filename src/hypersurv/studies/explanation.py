@@ -84,7 +84,9 @@ def explain_patient(
         own = slice(start, start := start + slide["patches"])
         geometry = Geometry(**slide["geometry"]) if slide["geometry"] else None
         weights = found.patches[own] * len(found.patches)
-        slides.append(SlideView(slide["name"], weights, coords[own], geometry, cohort.thumbnail(slide)))
+        slides.append(
+            SlideView(slide["name"], weights, coords[own], geometry, cohort.thumbnail(slide))
+        )
     return Explanation(
         patient=patient,
         edges=ensemble.edges,

@@ -77,7 +77,9 @@ def _fit(model: AttentionPooling, patients: list[Patient], labels: Tensor) -> No
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0.01)
     for _ in range(EPOCHS):
         for rows in torch.randperm(len(patients)).split(BATCH):
-            bags = [_bag(sample_patches(patients[r], PATCHES, torch.default_generator)) for r in rows]
+            bags = [
+                _bag(sample_patches(patients[r], PATCHES, torch.default_generator)) for r in rows
+            ]
             loss = nn.functional.cross_entropy(model.classify(model(bags)), labels[rows])
             optimiser.zero_grad()
             loss.backward()

@@ -75,7 +75,9 @@ def from_files(observers: Mapping[str, str], references: Mapping[str, str]) -> S
     """Embedding files alone: matched by patient, or by row when none of them names patients."""
     sources = list(dict.fromkeys([*references.values(), *observers.values()]))
     if absent := [source for source in sources if not Path(source).is_file()]:
-        raise InputError(f"Without a cohort every embedding is a file. Not found: {listing(absent)}.")
+        raise InputError(
+            f"Without a cohort every embedding is a file. Not found: {listing(absent)}."
+        )
     files = {source: read_embeddings(Path(source)) for source in sources}
     if unnamed := [source for source, (ids, _) in files.items() if ids is None]:
         if len(unnamed) < len(files):
@@ -85,11 +87,15 @@ def from_files(observers: Mapping[str, str], references: Mapping[str, str]) -> S
             raise InputError(f"Files without identifiers need equal row counts: {listing(counts)}.")
     first, values = files[sources[0]]
     ids = first or [str(row + 1) for row in range(len(values))]
-    found = {s: _matched(own or ids, torch.from_numpy(rows), ids, s) for s, (own, rows) in files.items()}
+    found = {
+        s: _matched(own or ids, torch.from_numpy(rows), ids, s) for s, (own, rows) in files.items()
+    }
     sample = _line_up("files", ids, found, observers, references)
     for source, (own, _) in files.items():
         reasons = Matcher(ids).match(own or ids, source, False).left_out
-        sample.left_out |= {f"{source}: {reason}": names for reason, names in reasons.items() if names}
+        sample.left_out |= {
+            f"{source}: {reason}": names for reason, names in reasons.items() if names
+        }
     return sample
 
 
@@ -205,7 +211,9 @@ def _gene_vectors(cohort: Cohort) -> Vectors:
 
 def _matched(names: list[str], rows: Tensor | list[Tensor], ids: list[str], source: str) -> Vectors:
     positions = Matcher(ids).match(names, source, False).positions
-    return {name: torch.stack([rows[i] for i in own]).mean(dim=0) for name, own in positions.items()}
+    return {
+        name: torch.stack([rows[i] for i in own]).mean(dim=0) for name, own in positions.items()
+    }
 
 
 def _nameless(source: str) -> InputError:
@@ -228,7 +236,9 @@ def _line_up(
     common = [patient for patient in ids if all(patient in own for own in found.values())]
     if len(common) < 2:
         counts = [f"{len(names)} are {reason}" for reason, names in absent.items()]
-        raise InputError(f"{name}: under two of {len(ids)} patients have every embedding. {listing(counts)}.")
+        raise InputError(
+            f"{name}: under two of {len(ids)} patients have every embedding. {listing(counts)}."
+        )
     stacked = {source: torch.stack([own[p] for p in common]) for source, own in found.items()}
     return Sample(
         name,

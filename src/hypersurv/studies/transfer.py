@@ -40,7 +40,10 @@ def adapt(
         cohort = _renamed(cohort, gene_map)
     if inputs.genes and cohort.has("genes").any():
         cohort, record = _align_genes(cohort, ensemble, index, rescale)
-    for kind, theirs in (("slides", cohort.origin.slide_encoder), ("reports", cohort.origin.text_encoder)):
+    for kind, theirs in (
+        ("slides", cohort.origin.slide_encoder),
+        ("reports", cohort.origin.text_encoder),
+    ):
         if getattr(inputs, kind) and cohort.has(kind).any():
             if UNKNOWN in (theirs, inputs.encoders[kind]):
                 warn(f"The {kind}' encoder is not named on both sides, so it cannot be checked.")

@@ -21,7 +21,9 @@ def check_trainer(trainer: L.Trainer) -> None:
             "experts in the same order. Use one device, 'ddp' or 'ddp_spawn'."
         )
     if strategy.root_device.type == "mps":
-        raise InputError("Apple's MPS lacks the float64 that the cones need. Use accelerator='cpu'.")
+        raise InputError(
+            "Apple's MPS lacks the float64 that the cones need. Use accelerator='cpu'."
+        )
     if trainer.precision in ("bf16-true", "16-true"):
         raise InputError(
             f"The precision {trainer.precision!r} would round weights, times and risks. "

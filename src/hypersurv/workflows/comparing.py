@@ -83,7 +83,9 @@ def read_runs(path: Path, known: pd.DataFrame | None = None) -> list[Run]:
     table = read_predictions(path)
     if absent := [name for name in ("fold", "time", "event") if name not in table]:
         if known is None:
-            raise InputError(f"{path} lacks {listing(absent)}, and no cv folder is here to lend it.")
+            raise InputError(
+                f"{path} lacks {listing(absent)}, and no cv folder is here to lend it."
+            )
         warn(f"{path} lacks {listing(absent)}, which cannot be checked and is taken from the runs.")
     if known is not None:
         if len(strangers := table.index.difference(known.index)):

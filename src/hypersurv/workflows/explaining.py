@@ -59,7 +59,9 @@ def explain(
 def _model_for(ensemble: Ensemble, patient: str) -> tuple[Ensemble, str]:
     for path, frozen in zip(ensemble.paths, ensemble.frozen, strict=False):
         if patient in frozen.held_out:
-            return Ensemble([path]), f"The model is {path.parent.name}, which held this patient out."
+            return Ensemble(
+                [path]
+            ), f"The model is {path.parent.name}, which held this patient out."
     words = "The model was not trained on this patient."
     if patient_number(patient) in ensemble.seen:
         words = "The model was trained on this patient, so it knows their outcome."

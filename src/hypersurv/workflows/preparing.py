@@ -64,7 +64,9 @@ def extract(
         encoder = VisionEncoder(encoder, device)
         encoder_name = encoder.identity
     if not encoder_name:
-        raise InputError("Name your encoder with encoder_name=, so that its features can be told apart.")
+        raise InputError(
+            "Name your encoder with encoder_name=, so that its features can be told apart."
+        )
     identity = f"{encoder_name}-{tile}px-{magnification:g}x"
     targets = {file: Path(out) / f"{file.stem}.h5" for file in files}
     done = [] if overwrite else [target for target in targets.values() if target.exists()]

@@ -75,7 +75,9 @@ def bss(
     if len({store.name for store in stores}) < len(stores):
         raise InputError("Two of the cohorts have the same name. Rename one store.")
     if not stores and (hospital or label or supervised or keywords or patches):
-        raise InputError("Hospitals, labels, keywords and patches come from a cohort store. Name one.")
+        raise InputError(
+            "Hospitals, labels, keywords and patches come from a cohort store. Name one."
+        )
     seen, true = spaces.named(observers), spaces.named(references)
     if clash := [name for name in seen if true.get(name, seen[name]) != seen[name]]:
         raise InputError(f"Two embeddings are called {clash[0]!r}. Name them as NAME=SOURCE.")
@@ -94,13 +96,17 @@ def bss(
             rows[name] += own
         if column := "cohort" if sample.name == POOLED else label:
             rows["retrieval"] += _retrieval(sample, column)
-        if supervised and (len(samples) == 1 or (supervised == "cohort") == (sample.name == POOLED)):
+        if supervised and (
+            len(samples) == 1 or (supervised == "cohort") == (sample.name == POOLED)
+        ):
             rows["supervised"] += pooling.supervised(sample, supervised, ks, seeds)
     for store, sample in zip(stores, samples, strict=False):
         for count in sorted(set(patches)):
             rows["patches"] += _patches(store, sample, count, ks, seeds)
         if trees:
-            rows["survival_folds"] += forests.forest_folds(sample, agreement.usual_k(ks), seeds, trees)
+            rows["survival_folds"] += forests.forest_folds(
+                sample, agreement.usual_k(ks), seeds, trees
+            )
     tables = _summarised({name: pd.DataFrame(own) for name, own in rows.items() if own})
 
     with run_folder(out, recipe, overwrite) as folder:
@@ -150,7 +156,9 @@ def _without_keywords(
             model = stored if source == "reports" else source.removeprefix("text:")
             vectors = spaces.text_vectors(sample.patients, model, keywords)
             if emptied := [patient for patient in sample.ids if patient not in vectors]:
-                raise InputError(f"The keywords leave nothing of the reports of {listing(emptied)}.")
+                raise InputError(
+                    f"The keywords leave nothing of the reports of {listing(emptied)}."
+                )
             return {f"{name}, keywords removed": torch.stack([vectors[p] for p in sample.ids])}
     raise InputError("Removing keywords needs a reference that is reports or text:MODEL.")
 

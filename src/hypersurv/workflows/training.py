@@ -97,7 +97,9 @@ def run_folds(
     predictions, frozen = [], {}
     for fold, data in plan.splits(hardware.workers):
         parts = {"train": data.train_patients, "val": data.val_patients, "test": data.test_patients}
-        columns = {name: pd.Series([p.id for p in own], dtype=object) for name, own in parts.items()}
+        columns = {
+            name: pd.Series([p.id for p in own], dtype=object) for name, own in parts.items()
+        }
         folder.write(f"splits/splits_{fold}.csv", pd.DataFrame(columns))
         path = fit_model(data, plan.config, folder.path / f"fold_{fold}", hardware, baselines)
         model = Ensemble([path], hardware)

@@ -1,0 +1,59 @@
+"""Results on the terminal. Users' text is never read as markup."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from hypersurv.errors import listing
+from hypersurv.report import tables
+
+
+def say(item: object) -> None:
+    """Print text or a table. Only a terminal limits the width."""
+    width = None if Console().is_terminal else 200
+    Console(markup=False, emoji=False, highlight=False, width=width).print(item)
+
+
+def table(cells: pd.DataFrame, title: str | None = None) -> None:
+    """Print a table of text."""
+    columns = [Column(str(name), overflow="fold") for name in cells.columns]
+    shown = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    for row in cells.to_numpy():
+        shown.add_row(*map(str, row))
+    say(shown)
+
+
+def scores(metrics: Mapping[str, Any], out: str) -> None:
+    """Print the result of ``cv`` or ``evaluate``."""
+    table(tables.other_scores(metrics))
+    table(tables.score_cells(metrics, metrics["baseline_covariates"]))
+    for name, own in metrics["cohorts"].items():
+        for figure, reason in own.get("reasons", {}).items():
+            say(f"{name}: {figure} is NaN. {reason}")
+    say(tables.verdict(metrics))
+    say(f"The report is {out}/report.html")
+
+
+def cohort(summary: Mapping[str, Any]) -> None:
+    """Print what a store holds."""
+    rows = {key: value for key, value in summary.items() if key != "left_out"}
+    grid = Table.grid(Column(), Column(overflow="fold"), padding=(0, 2))
+    for key, value in rows.items():
+        if value not in (None, "", [], {}) and value is not False:
+            label = f"with {key}" if key in ("slides", "genes", "reports") else key
+            grid.add_row(label.replace("_", " "), _text(value))
+    say(grid)
+    for reason, names in summary["left_out"].items():
+        say(f"Left out, {len(names)} {reason}: {listing(names)}")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return listing((f"{key}: {_text(item)}" for key, item in value.items()), 12)
+    if isinstance(value, list | tuple):
+        return listing(map(_text, value), 20)
+    return f"{value:.4g}" if isinstance(value, float) else "yes" if value is True else str(value)

@@ -1,0 +1,93 @@
+"""The commands that train models and apply them."""
+
+from typing import Any
+
+import click
+
+from hypersurv.cli import options
+
+
+@click.command()
+@options.out(default="hypersurv-demo")
+def demo(out: str, overwrite: bool) -> None:
+    """Cross-validate on a simulated cohort, offline."""
+    from hypersurv import workflows
+    from hypersurv.cli import display
+
+    metrics = workflows.demo(out, overwrite=overwrite)
+    display.say("The patients are simulated.")
+    display.scores(metrics, out)
+
+
+@click.command()
+@options.fitting
+@options.folds
+@options.scoring
+@options.hardware
+def cv(**given: Any) -> None:
+    """Cross-validate, beside linear baselines. A stopped run resumes."""
+    from hypersurv import workflows
+    from hypersurv.cli import display
+
+    display.scores(workflows.cv(**given), given["out"])
+
+
+@click.command()
+@options.fitting
+@click.option("--val-fraction", default=0.0, help="Patients set aside to watch the fit.")
+@options.hardware
+def train(**given: Any) -> None:
+    """Train one model on all patients."""
+    from hypersurv import workflows
+
+    click.echo(f"The model is {workflows.train(**given)}")
+
+
+@click.command()
+@options.transfer
+@options.out("The table to write.", "FILE.csv")
+@options.where
+@options.hardware
+def predict(**given: Any) -> None:
+    """Predict risk and survival. MODEL is a checkpoint, or a train or cv folder."""
+    from hypersurv import workflows
+
+    click.echo(f"{given['out']} holds predictions for {len(workflows.predict(**given))} patients.")
+
+
+@click.command()
+@options.transfer
+@options.out()
+@options.outcome
+@options.scoring
+@options.hardware
+def evaluate(**given: Any) -> None:
+    """Score a trained model on patients that it has not seen."""
+    from hypersurv import workflows
+    from hypersurv.cli import display
+
+    display.scores(workflows.evaluate(**given), given["out"])
+
+
+@click.command()
+@options.transfer
+@click.option("--patient", required=True, metavar="ID", help="Whom to explain.")
+@options.out(default="explanations")
+@click.option("--geojson", is_flag=True, help="Also write each heatmap for QuPath.")
+@click.option("--mpp", type=float, help="Microns a pixel, where the feature file lacks it.")
+def explain(**given: Any) -> None:
+    """Write a page on one patient's prediction."""
+    from hypersurv import workflows
+
+    click.echo(f"The page is {workflows.explain(**given)}")
+
+
+@click.command()
+def experts() -> None:
+    """List the registered experts, installed plug-ins included."""
+    from hypersurv import list_experts
+
+    click.echo("\n".join(list_experts()))
+
+
+COMMANDS = [demo, cv, train, predict, evaluate, explain, experts]

@@ -1,0 +1,125 @@
+"""The options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator."""
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
+
+
+def listed(name: str, text: str, kind: type = str, default: str | None = None) -> Decorator:
+    """An option that takes ``A,B``, and may be repeated."""
+
+    def split(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any]:
+        parts = [part.strip() for value in given for part in value.split(",") if part.strip()]
+        return [click.types.convert_type(kind).convert(part, option, ctx) for part in parts]
+
+    defaults = [default] if default else []
+    return click.option(
+        name, multiple=True, default=defaults, callback=split, metavar="A,B", help=text
+    )
+
+
+def out(text: str = "The folder to write.", metavar: str = "DIR", **how: Any) -> Decorator:
+    """``--out`` and ``--overwrite``."""
+    return together(
+        click.option("--out", metavar=metavar, help=text, required="default" not in how, **how),
+        overwrite,
+    )
+
+
+def hardware(command: Command) -> Command:
+    """The device options, handed to the command as one ``hardware``."""
+
+    @click.option("--accelerator", default="auto", help="auto, cpu or gpu.")
+    @click.option("--devices", default=1, help="GPUs, or processes on the CPU.")
+    @click.option("--strategy", default="auto", help="auto, ddp or ddp_spawn.")
+    @click.option("--precision", default="32-true", help="32-true, bf16-mixed or 16-mixed.")
+    @click.option("--workers", default=0, type=click.IntRange(0), help="Loader processes a device.")
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        from hypersurv.studies.hardware import Hardware
+
+        names = "accelerator", "devices", "strategy", "precision", "workers"
+        chosen = Hardware(*map(options.pop, names))
+        command(hardware=chosen, **options)
+
+    return run
+
+
+overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier results.")
+device = click.option("--device", help="Where the model runs, such as cpu; a GPU if there is one.")
+where = click.option(
+    "--where",
+    multiple=True,
+    metavar="CONDITION",
+    help="Keep the patients who meet a condition, such as 'age>=60' or 'stage=I,II'. Repeatable.",
+)
+outcome = together(
+    click.option(
+        "--endpoint", metavar="NAME", help="Another outcome: dss, or TIME_COLUMN,EVENT_COLUMN."
+    ),
+    click.option("--max-time", type=float, help="Censor follow-up at this time."),
+    where,
+)
+fitting = together(
+    click.argument("cohorts", nargs=-1, required=True, metavar="COHORT..."),
+    out(),
+    listed("--covariates", "Clinical columns that the model sees."),
+    click.option("--config", metavar="FILE", help="A YAML config, or 'paper'."),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Change one setting. Repeatable.",
+    ),
+    click.option(
+        "--seed",
+        default=0,
+        type=click.IntRange(0, 2**32 - 1),
+        help="Decides folds, weights and samples.",
+    ),
+    outcome,
+)
+folds = together(
+    click.option(
+        "--folds",
+        default="5",
+        metavar="N|COLUMN|DIR",
+        callback=lambda _, __, value: int(value) if value.isdecimal() else value,
+        help="A number of folds, a clinical column, or a folder of split files.",
+    ),
+    click.option(
+        "--disjoint", metavar="COLUMN", help="Keep each value, such as a hospital, in one fold."
+    ),
+    click.option(
+        "--val-fraction", default=0.1, help="Training patients set aside to watch the fit."
+    ),
+)
+scoring = together(
+    click.option("--masking", is_flag=True, help="Also score every subset of the modalities."),
+    listed("--adjust", "Columns to adjust the hazard ratio for."),
+    listed("--by", "Columns to give the C-index by."),
+)
+transfer = together(
+    click.argument("model"),
+    click.argument("cohort"),
+    click.option(
+        "--as-cohort", metavar="NAME", help="The training cohort that these patients are like."
+    ),
+    click.option(
+        "--gene-map", metavar="FILE", help="A table from this cohort's gene names to the model's."
+    ),
+    click.option(
+        "--rescale-genes", is_flag=True, help="Standardise the genes on this cohort itself."
+    ),
+)

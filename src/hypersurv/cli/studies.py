@@ -1,0 +1,97 @@
+"""The commands that compare models and encoders."""
+
+from typing import Any
+
+import click
+
+from hypersurv.cli import options
+
+
+def _comparison(name: str, given: dict[str, Any]) -> None:
+    from hypersurv import workflows
+    from hypersurv.cli import display
+    from hypersurv.report.tables import comparison_cells
+
+    display.table(comparison_cells(getattr(workflows, name)(**given)))
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True, metavar="[NAME=]RUN...")
+@click.option("--out", metavar="DIR", help="Also write the table here, as CSV and LaTeX.")
+@click.option("--baselines", is_flag=True, help="Add the first run's linear baselines.")
+@options.overwrite
+def compare(**given: Any) -> None:
+    """Compare runs, or other tools' prediction tables, with the first.
+
+    Runs of one NAME are that method's seeds and cohorts.
+    """
+    _comparison("compare", given)
+
+
+@click.command()
+@options.fitting
+@options.folds
+@options.hardware
+def ablate(**given: Any) -> None:
+    """Cross-validate without each cone loss, modality and the fusion layers."""
+    _comparison("ablate", given)
+
+
+@click.command()
+@options.fitting
+@options.folds
+@options.listed("--k-t", "Report tokens that get a cone.", int, "8,16")
+@options.listed("--k-p", "Patches for each cone.", int, "32,16,64")
+@options.hardware
+def sweep(**given: Any) -> None:
+    """Cross-validate each pair of k_t and k_p."""
+    _comparison("sweep", given)
+
+
+@click.command()
+@click.argument("cohorts", nargs=-1, metavar="[COHORT]...")
+@options.out()
+@click.option(
+    "--observer",
+    "observers",
+    multiple=True,
+    default=["slides"],
+    metavar="[NAME=]SOURCE",
+    help="An embedding under test. Repeatable.",
+)
+@click.option(
+    "--reference",
+    "references",
+    multiple=True,
+    default=["reports"],
+    metavar="[NAME=]SOURCE",
+    help="An embedding taken as the truth. Repeatable.",
+)
+@options.listed("--k", "Neighbourhood sizes.", int, "1,3,5,20")
+@options.listed("--noise", "Add copies of the first observer with this much noise.", float)
+@click.option("--hospital", metavar="COLUMN", help="Also show what the hospital explains.")
+@click.option("--label", metavar="COLUMN", help="What to retrieve within each cohort.")
+@click.option("--supervised", metavar="COLUMN", help="Train AbMIL on this column, or on 'cohort'.")
+@options.listed("--keywords", "Repeat retrieval without the words that hold these.")
+@options.listed("--patches", "Numbers of patches to draw from each slide.", int)
+@click.option("--patient", metavar="ID", help="List this patient's nearest cases.")
+@click.option("--seeds", default=3, help="Repeats of the forests, AbMIL and the draws.")
+@click.option("--trees", default=100, help="Trees in a survival forest; 0 skips the forests.")
+def bss(**given: Any) -> None:
+    """Measure how much of a reference's neighbourhoods each observer keeps.
+
+    A SOURCE is slides, slides-max, genes, reports, slides:STORE, text:MODEL, or a file of
+    embeddings (.npy, .pt or a table).
+    """
+    from hypersurv import workflows
+    from hypersurv.cli import display
+    from hypersurv.report.tables import rounded
+    from hypersurv.studies.agreement import usual_k
+
+    scores = workflows.bss(**given)["scores"]
+    k = usual_k(scores["k"])
+    display.table(rounded(scores[scores["k"] == k].drop(columns="k")), f"BSS at k = {k}")
+    display.say(f"The report is {given['out']}/report.html")
+
+
+COMMANDS = [compare, ablate, sweep, bss]
