@@ -1,0 +1,121 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import NO_NOISE, gradients, make_patients, small
+
+from hypersurv import HyperSurvConfig, HyperSurvNetwork, InputError, Patient
+
+MODELS = ["hypersurv", "abmil", "snn", "concat", "mcat"]
+
+
+def built(patients, **settings):
+    return HyperSurvNetwork.from_patients(patients, small(**settings))
+
+
+@pytest.mark.parametrize(
+    "settings", [*({"model": name} for name in MODELS), {"attention": "exact"}, {"micro_batch": 5}]
+)
+def test_a_prediction_ignores_batch_mates_padding_and_outcomes(settings):
+    patients = make_patients()
+    network = built(patients, **settings).eval()
+    together = network(patients)
+    alone = torch.cat([network([replace(p, time=None, event=None)]).risk for p in patients])
+    torch.testing.assert_close(together.risk, alone, atol=1e-5, rtol=1e-5)
+    assert (together.survival.diff(dim=1) <= 0).all()
+    assert together.risk.std() > 0
+
+
+def test_the_gates_and_pooling_vectors_get_gradients():
+    network = built(patients := make_patients(), experts=["trans", "snn"])
+    network(patients).loss.backward()
+    found = {n: g for n, g in gradients(network).items() if "gate" in n or "scorers" in n}
+    assert len(found) > 10
+    assert [name for name, gradient in found.items() if not gradient.any()] == []
+
+
+def test_the_paper_preset_takes_finite_steps():
+    network = HyperSurvNetwork.from_patients(patients := make_patients(), HyperSurvConfig.paper())
+    optimiser = torch.optim.Adam(network.parameters(), network.config.lr)
+    for patient in patients[:4]:
+        optimiser.zero_grad()
+        (loss := network([patient]).loss).backward()
+        optimiser.step()
+        assert loss.isfinite()
+    assert network.config.dim == 512
+    assert all(weights.isfinite().all() for weights in network.parameters())
+
+
+@pytest.mark.parametrize("attention", ["exact", "landmark"])
+def test_bounded_memory_gives_the_plain_loss_and_gradients(attention):
+    patients, results = make_patients(12, patches=40), []
+    for budget in 10**6, 30:
+        torch.manual_seed(0)
+        network = built(patients, **NO_NOISE, attention=attention, micro_batch=16, token_budget=budget)
+        loss = network(patients).loss
+        (3 * loss).backward()
+        results.append((loss, gradients(network)))
+    assert len(network.pack([network.inputs.encode(p) for p in patients])) > 10
+    torch.testing.assert_close(*results, atol=2e-5, rtol=1e-4)
+
+
+def test_training_samples_patches_and_prediction_reads_them_all():
+    patients = make_patients(12, patches=40, missing=False)
+    network = built(patients, train_patches=8, micro_batch=16, linear_weight=0)
+    encoded = [network.inputs.encode(patient := patients[0])]
+    assert sum(part.sizes[0] for pack in network.pack(encoded) for part in pack) == 8
+    risk = network.eval()([patient]).risk
+    for row in range(len(patient.slides)):
+        slides = patient.slides.clone()
+        slides[row] += 5
+        assert network([replace(patient, slides=slides)]).risk != risk
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        lambda i: (1.0 + i, i == 0),
+        lambda i: (2.0, i % 2 == 0),
+        lambda i: (float(i // 4), True),
+    ],
+    ids=["event-free batches", "tied times", "times of zero"],
+)
+def test_awkward_outcomes_train(outcome):
+    patients = [replace(p, time=outcome(i)[0], event=outcome(i)[1]) for i, p in enumerate(make_patients())]
+    network = built(patients)
+    for start in range(0, 24, 4):
+        (loss := network(patients[start : start + 4]).loss).backward()
+        assert loss.isfinite()
+    assert all(gradient.isfinite().all() for gradient in gradients(network).values())
+    assert network.eval()(patients).risk.isfinite().all()
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_saved_network_predicts_the_same(model):
+    network = built(patients := make_patients(), model=model).eval()
+    network.save("m.ckpt")
+    assert torch.equal(HyperSurvNetwork.load("m.ckpt")(patients).risk, network(patients).risk)
+
+
+def test_the_observer_is_blind_to_the_report():
+    network = built(patients := make_patients(missing=False)).eval()
+    changed = [replace(p, report=-p.report, genes=None) for p in patients]
+    assert torch.equal(network.observe(patients), network.observe(changed))
+
+
+def test_the_bss_term_is_weighted_into_the_loss():
+    patients, outputs = make_patients(missing=False), []
+    for weight in 0, 3:
+        torch.manual_seed(0)
+        outputs.append(built(patients, **NO_NOISE, bss_weight=weight)(patients))
+    torch.testing.assert_close(outputs[1].loss - outputs[0].loss, 3 * outputs[1].terms["bss"].mean())
+
+
+def test_features_of_another_width_are_refused():
+    with pytest.raises(InputError, match="(?s)new.*7|7.*new"):
+        built(make_patients()).eval()([Patient("new", slides=torch.ones(3, 7))])
+
+
+def test_an_unknown_setting_is_refused():
+    with pytest.raises(ValueError, match="dimm"):
+        HyperSurvConfig(dimm=8)
