@@ -48,7 +48,9 @@ def make_patients(count=24, patches=12, seed=0, missing=True):
             f"P{i}",
             time=float(draw().exp()),
             event=i % 3 > 0,
-            slides=None if missing and i % 5 == 4 else draw(1 + (7 * i + patches) % (2 * patches), 10),
+            slides=None
+            if missing and i % 5 == 4
+            else draw(1 + (7 * i + patches) % (2 * patches), 10),
             genes=None if missing and i % 7 == 6 else [draw(5), draw(3)],
             report=None if missing and i % 4 == 3 else draw(2 + i % 5, 12),
         )

@@ -11,7 +11,7 @@ from hypersurv.experts import registry
 
 @pytest.fixture(autouse=True)
 def _own_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_REGISTRY", dict(registry._REGISTRY))
+    monkeypatch.setattr(registry, "_EXPERTS", dict(registry._EXPERTS))
 
 
 def define():
@@ -61,7 +61,7 @@ def test_options_pools_coordinates_and_a_weighted_loss(store):
 def test_a_checkpoint_names_its_missing_plug_in():
     define()
     HyperSurvNetwork.from_patients(make_patients(), small(experts=["mine"])).save("m.ckpt")
-    del registry._REGISTRY["mine"]
+    del registry._EXPERTS["mine"]
     with pytest.raises(InputError, match="(?si)'mine'.*import|import.*'mine'"):
         HyperSurvNetwork.load("m.ckpt")
 

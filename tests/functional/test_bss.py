@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from hypersurv import InputError
+from hypersurv import HyperSurvWarning, InputError
 from hypersurv.functional import boltzmann_semantic_score as bss
 from hypersurv.functional import smooth_bss_loss
 from hypersurv.functional.neighbours import nearest
@@ -50,25 +50,34 @@ def test_rotating_scaling_or_moving_the_observer_changes_nothing(seed):
 
 def test_noise_lowers_the_score_steadily_to_chance():
     reference, noise = torch.randn(2, 400, 8)
-    scores = [float(bss(reference + level * noise, reference)) for level in (0, 0.2, 0.5, 1, 3, 1e3)]
+    scores = [
+        float(bss(reference + level * noise, reference)) for level in (0, 0.2, 0.5, 1, 3, 1e3)
+    ]
     assert all(a > b for a, b in itertools.pairwise(scores))
     assert scores[-1] < 0.03
 
 
 @pytest.mark.parametrize(
     ("observer", "k", "cause"),
-    [(torch.eye(9), 2, "9"), (torch.eye(8) / 0, 2, "finite"), (torch.eye(8), 8, "k"), (torch.eye(8), 0, "k")],
+    [(torch.eye(9), 2, "9"), (torch.eye(8) / 0, 2, "finite"), (torch.eye(8), 0, "k")],
 )
 def test_bad_input_is_named(observer, k, cause):
     with pytest.raises(InputError, match=cause):
         bss(observer, torch.eye(8), k)
 
 
+def test_too_few_patients_give_nan_and_a_reason():
+    with pytest.warns(HyperSurvWarning, match="at least 9 patients"):
+        assert bss(torch.eye(8), torch.eye(8), 8).isnan()
+
+
 def test_the_smooth_loss_tends_to_the_score():
     reference, noise = torch.randn(2, 40, 5, dtype=torch.float64)
     observer = reference + 0.5 * noise
     exact = 1 - float(bss(observer, reference, 4))
-    gaps = [abs(float(smooth_bss_loss(observer, reference, 4, t)) - exact) for t in (0.3, 0.03, 1e-5)]
+    gaps = [
+        abs(float(smooth_bss_loss(observer, reference, 4, t)) - exact) for t in (0.3, 0.03, 1e-5)
+    ]
     assert gaps[0] > gaps[1] > gaps[2]
     assert gaps[2] < 1e-3
 

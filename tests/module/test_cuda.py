@@ -9,7 +9,9 @@ from hypersurv.functional import boltzmann_semantic_score, concordance_index
 pytestmark = needs_gpu
 
 
-@pytest.mark.parametrize("settings", [{}, {"attention": "exact"}, {"token_budget": 30}, {"model": "mcat"}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"attention": "exact"}, {"token_budget": 30}, {"model": "mcat"}]
+)
 def test_the_gpu_gives_the_cpus_loss_and_gradients(settings):
     patients, results = make_patients(patches=40), []
     for device in "cpu", "cuda":
@@ -26,7 +28,9 @@ def test_the_gpu_gives_the_cpus_loss_and_gradients(settings):
 def test_fitting_in_each_precision(store, config, precision):
     module = HyperSurvModule.from_datamodule(data := CohortDataModule(store), config)
     (own := trainer(accelerator="cuda", devices=1, precision=precision)).fit(module, data)
-    assert all(own.callback_metrics[f"val/{name}"].isfinite() for name in ("loss", "c_index", "bss"))
+    assert all(
+        own.callback_metrics[f"val/{name}"].isfinite() for name in ("loss", "c_index", "bss")
+    )
 
 
 def test_metrics_stay_on_the_gpu_and_agree():

@@ -46,7 +46,7 @@ def test_the_trainers_features_work_together(store):
     (scores,) = own.test(module, data, ckpt_path=best.best_model_path, verbose=False)
     assert {"test/loss", "test/c_index", "test/bss"} <= set(scores)
     predicted = [name for batch in own.predict(module, data) for name in batch["patient_id"]]
-    assert predicted == [patient.id for patient in data.test_patients]
+    assert predicted == list(data.cohorts[0].ids)
 
 
 def test_a_checkpoint_predicts_as_the_trained_model(store):
@@ -70,7 +70,9 @@ def test_bss_is_above_chance_until_reports_are_shuffled():
     assert own.callback_metrics["val/bss"] > 2 * own.callback_metrics["val/bss_chance"]
     patients = data.val_patients
     shuffled = [
-        replace(p, **{n: getattr(q, n) for n in ("report", "reference", "text", "spans", "negated")})
+        replace(
+            p, **{n: getattr(q, n) for n in ("report", "reference", "text", "spans", "negated")}
+        )
         for p, q in zip(patients, patients[1:] + patients[:1], strict=True)
     ]
     (scores,) = own.validate(module, loader(shuffled), verbose=False)
@@ -117,12 +119,14 @@ def test_a_users_optimiser_and_scheduler(store):
 def test_lightning_cli_from_yaml(store, monkeypatch):
     Path("c.yaml").write_text(f"""
 model: {{config: {{dim: 8, experts: [snn, skip]}}}}
-data: {{cohorts: {store}, fold: 1}}
+data: {{path: {store}, fold: 1}}
 trainer: {{max_epochs: 1, accelerator: cpu, enable_progress_bar: false}}
 """)
     monkeypatch.setattr("sys.argv", ["train", "fit", "--config", "c.yaml"])
     started = LightningCLI(HyperSurvModule, CohortDataModule)
-    loaded = HyperSurvModule.load_from_checkpoint(started.trainer.checkpoint_callback.best_model_path)
+    loaded = HyperSurvModule.load_from_checkpoint(
+        started.trainer.checkpoint_callback.best_model_path
+    )
     assert loaded.network.config.dim == 8
     assert started.trainer.callback_metrics["val/c_index"].isfinite()
 

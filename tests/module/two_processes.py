@@ -59,14 +59,21 @@ def main(devices):
         results[f"{name} idle"] = all(map(torch.equal, idle, layer.experts[0].parameters()))
 
     torch.manual_seed(0)
-    module, own = HyperSurvModule.from_patients(patients, small(), {"count": Count()}), own_trainer()
+    module, own = (
+        HyperSurvModule.from_patients(patients, small(), {"count": Count()}),
+        own_trainer(),
+    )
     lopsided = [replace(p, report=None) if i % 2 else p for i, p in enumerate(patients[:36])]
     (results["val"],) = own.validate(module, loader(patients), verbose=False)
     (results["test"],) = own.test(module, loader(patients), verbose=False)
     (results["no reports"],) = own.validate(module, loader(lopsided), verbose=False)
-    (results["no update"],) = own.validate(OneProcessUpdates(), DataLoader([0, 1], 2), verbose=False)
+    (results["no update"],) = own.validate(
+        OneProcessUpdates(), DataLoader([0, 1], 2), verbose=False
+    )
     predicted = [None] * devices
-    predicted[0] = [name for batch in own.predict(module, loader(patients)) for name in batch["patient_id"]]
+    predicted[0] = [
+        name for batch in own.predict(module, loader(patients)) for name in batch["patient_id"]
+    ]
     if devices > 1:
         torch.distributed.all_gather_object(predicted, predicted[0])
     results["predicted"] = sorted(name for names in predicted for name in names)

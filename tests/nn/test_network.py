@@ -51,7 +51,9 @@ def test_bounded_memory_gives_the_plain_loss_and_gradients(attention):
     patients, results = make_patients(12, patches=40), []
     for budget in 10**6, 30:
         torch.manual_seed(0)
-        network = built(patients, **NO_NOISE, attention=attention, micro_batch=16, token_budget=budget)
+        network = built(
+            patients, **NO_NOISE, attention=attention, micro_batch=16, token_budget=budget
+        )
         loss = network(patients).loss
         (3 * loss).backward()
         results.append((loss, gradients(network)))
@@ -81,7 +83,9 @@ def test_training_samples_patches_and_prediction_reads_them_all():
     ids=["event-free batches", "tied times", "times of zero"],
 )
 def test_awkward_outcomes_train(outcome):
-    patients = [replace(p, time=outcome(i)[0], event=outcome(i)[1]) for i, p in enumerate(make_patients())]
+    patients = [
+        replace(p, time=outcome(i)[0], event=outcome(i)[1]) for i, p in enumerate(make_patients())
+    ]
     network = built(patients)
     for start in range(0, 24, 4):
         (loss := network(patients[start : start + 4]).loss).backward()
@@ -108,7 +112,9 @@ def test_the_bss_term_is_weighted_into_the_loss():
     for weight in 0, 3:
         torch.manual_seed(0)
         outputs.append(built(patients, **NO_NOISE, bss_weight=weight)(patients))
-    torch.testing.assert_close(outputs[1].loss - outputs[0].loss, 3 * outputs[1].terms["bss"].mean())
+    torch.testing.assert_close(
+        outputs[1].loss - outputs[0].loss, 3 * outputs[1].terms["bss"].mean()
+    )
 
 
 def test_features_of_another_width_are_refused():

@@ -116,7 +116,7 @@ class CohortDataModule(L.LightningDataModule):
     def _loader(self, patients: Any, sampler: Any = None) -> DataLoader[Patient]:
         return DataLoader(
             patients,
-            self.batch_size,
+            batch_size=self.batch_size,
             sampler=sampler,
             num_workers=self.num_workers,
             collate_fn=collate,

@@ -1,0 +1,84 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from helpers import QUICK, cli
+from sklearn.metrics import roc_auc_score
+
+from hypersurv import simulate_cohort, workflows
+from hypersurv.data.cohort import Cohort
+from hypersurv.origin import Geometry
+from hypersurv.report.tiles import geojson
+from hypersurv.studies.explanation import attention, contributions
+from hypersurv.studies.models import Ensemble
+
+
+def test_planted_patches_and_genes_rank_first():
+    simulate_cohort("train.zarr", patients=400, missing=0)
+    simulate_cohort("new.zarr", patients=40, missing=0, seed=1)
+    model, areas, effects = Ensemble([workflows.train("train.zarr", "model")]), [], []
+    for patient in Cohort("new.zarr").patients:
+        start, count = (int(patient.covariates[f"planted_{name}"]) for name in ("start", "count"))
+        planted = np.isin(np.arange(patient.patches), np.arange(start, start + count))
+        areas.append(roc_auc_score(planted, attention(model.networks[0], patient).patches))
+        effects.append(contributions(model, patient).query("kind == 'gene group'"))
+    assert np.mean(areas) > 0.85
+    assert pd.concat(effects).groupby("name")["contribution"].std().idxmax() == "planted"
+
+
+def test_a_page_uses_the_fold_that_held_the_patient_out(run, store):
+    row = (
+        pd.read_csv(run / "predictions.csv")
+        .query("fold == 2 and modalities.str.contains('slides')")
+        .iloc[0]
+    )
+    cli("explain", run, store, "--patient", row["patient_id"], "--geojson")
+    page = next(Path("explanations").glob("*.html")).read_text()
+    assert all(words in page for words in ("fold_2", "cause", "research"))
+    tiles = [
+        f for path in Path().rglob("*.geojson") for f in json.loads(path.read_text())["features"]
+    ]
+    cohort = Cohort(store)
+    assert len(tiles) == cohort.patients[cohort.row_of(row["patient_id"])].patches
+
+
+def test_geojson_is_in_level_0_pixels():
+    arguments = np.array([1.0]), np.array([[256.0, 512.0]]), Geometry("um", 256)
+    (outline,) = geojson(*arguments, 0.5)["features"][0]["geometry"]["coordinates"]
+    assert {tuple(corner) for corner in outline} == {
+        (512, 1024),
+        (1024, 1024),
+        (1024, 1536),
+        (512, 1536),
+    }
+    assert outline[0] == outline[-1]
+    with pytest.raises(ValueError, match="--mpp"):
+        geojson(*arguments, None)
+
+
+def test_users_text_stays_text(other_store):
+    name = "=1+1/../../<img src=x>"
+    shutil.copytree(other_store, "odd.zarr")
+    arrays = zarr.open_group("odd.zarr")
+    texts, table = arrays["reports/text"][:], arrays["clinical"][:]
+    row = int(np.flatnonzero(texts != "")[0])
+    table[row, 0], texts[row] = name, "<img src=x>" + texts[row][11:]
+    table[:30, 1 + list(Cohort(other_store).table).index("sex")] = "=<img src=x>"
+    arrays["clinical"][:], arrays["reports/text"][:] = table, texts
+    workflows.cv("odd.zarr", "out/run", settings=QUICK, folds=2)
+    page = workflows.explain("out/run", "odd.zarr", name, "out/pages")
+    workflows.bss("odd.zarr", "out/bss", observers=["reports"], patient=name, trees=0)
+    assert page.parent == Path("out/pages")
+    for path in page, Path("out/run/report.html"), Path("out/bss/report.html"):
+        assert "<img src=x" not in path.read_text()
+        assert "&lt;img" in path.read_text()
+    for path in Path("out").rglob("*.csv"):
+        assert not pd.read_csv(path, dtype=str, header=None).stack().str.startswith("=").any()
+    assert workflows.compare(["out/run", "out/run/predictions.csv"])["difference"].tolist() == [
+        0,
+        0,
+    ]

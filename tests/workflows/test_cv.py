@@ -1,0 +1,117 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from helpers import QUICK, QUICK_FLAGS, cli
+from sksurv.metrics import concordance_index_censored
+
+from hypersurv import HyperSurvModule, workflows
+
+CPU = workflows.Hardware("cpu")
+
+
+def predictions(run):
+    return pd.read_csv(Path(run) / "predictions.csv", index_col="patient_id")
+
+
+def test_a_run_records_itself_and_its_c_index_is_scikit_survivals(run):
+    record, metrics = (
+        json.loads((run / name).read_text()) for name in ("run.json", "metrics.json")
+    )
+    assert (record["seed"], record["folds"], record["config"]["dim"]) == (0, [0, 1, 2], 16)
+    assert "torch" in record["versions"]
+    folds = [own for _, own in predictions(run).groupby("fold")]
+    scores = [concordance_index_censored(f["event"] == 1, f["time"], f["risk"])[0] for f in folds]
+    assert metrics["c_index"] == pytest.approx(np.mean(scores))
+    assert {"slides", "genes", "reports", "sum", "joint_linear", "covariates"} == set(
+        metrics["baselines"]
+    )
+    splits = pd.read_csv(run / "splits" / "splits_0.csv")
+    assert set(splits["test"].dropna()) == set(folds[0].index)
+    assert splits.stack().is_unique
+
+
+def test_a_folds_predictions_never_see_its_outcomes(run, store):
+    before = predictions(run)
+    held = before.index[before["fold"] == 0]
+    shutil.copytree(store, "sim.zarr")
+    arrays = zarr.open_group("sim.zarr")
+    rows = np.isin(arrays["clinical"][:][:, 0], held)
+    arrays["time"][:] = np.where(rows, 500 / (1 + arrays["time"][:]), arrays["time"][:])
+    arrays["event"][:] = arrays["event"][:] ^ rows
+    workflows.cv("sim.zarr", "again", settings=QUICK, folds=run / "splits", hardware=CPU)
+    after = predictions("again")
+    assert (after.loc[held, "event"] != before.loc[held, "event"]).all()
+    columns = after.filter(regex="risk|baseline|survival").columns
+    pd.testing.assert_frame_equal(after.loc[held, columns], before.loc[held, columns])
+    assert not np.allclose(
+        after["risk"].drop(held), before["risk"].drop(held)[after.index.drop(held)]
+    )
+
+
+def test_a_stopped_cv_loses_one_epoch_at_most_and_ends_the_same(store, monkeypatch):
+    options = {"settings": [*QUICK, "epochs=2"], "folds": 2, "hardware": CPU}
+    workflows.cv(store, "unbroken", **options)
+    epochs, start = [], HyperSurvModule.on_train_epoch_start
+
+    def counted(self):
+        epochs.append(self.current_epoch)
+        if len(epochs) == 4:
+            raise RuntimeError("killed")
+        start(self)
+
+    monkeypatch.setattr(HyperSurvModule, "on_train_epoch_start", counted)
+    with pytest.raises(RuntimeError, match="killed"):
+        workflows.cv(store, "broken", **options)
+    assert "other config" in cli("cv", store, "--out", "broken", "--folds", 2, code=2)
+    workflows.cv(store, "broken", **options)
+    assert epochs == [0, 1, 0, 1, 1]
+    pd.testing.assert_frame_equal(predictions("broken"), predictions("unbroken"))
+
+
+def test_cohorts_train_together_and_are_scored_apart(store, other_store):
+    flags = "--folds", 2, "--covariates", "age,stage", "--set", "modalities=genes,reports"
+    cli("cv", store, other_store, "--out", "run", *QUICK_FLAGS, *flags)
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    assert {name: own["patients"] for name, own in metrics["cohorts"].items()} == {
+        "sim": 120,
+        "other": 70,
+    }
+    assert metrics["c_index"] == pytest.approx(
+        np.mean([c["c_index"] for c in metrics["cohorts"].values()])
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--set", "dimm=3"], "Did you mean 'dim'"),
+        (["--folds", "nowhere"], "nowhere"),
+        (["--covariates", "agee"], "age"),
+        (["--strategy", "fsdp"], "fsdp"),
+        (["--config", "none.yaml"], "none.yaml"),
+        (["--where", "age>200"], "age"),
+    ],
+)
+def test_a_mistake_exits_2_and_writes_nothing(store, flags, cause):
+    assert cause in cli("cv", store, "--out", "run", *flags, code=2)
+    assert not Path("run").exists()
+
+
+def test_results_are_not_overwritten_unasked(store, run):
+    assert "--overwrite" in cli("cv", store, "--out", run, code=2)
+
+
+def test_ablations_and_the_sweep_resume(other_store, monkeypatch):
+    flags = other_store, "--folds", 2, *QUICK_FLAGS
+    shown = cli("ablate", *flags, "--out", "ablations")
+    assert all(
+        name in shown for name in ("no TGC", "no FEC", "no cones", "no fusion", "slides and genes")
+    )
+    first = cli("sweep", *flags, "--k-t", "2,4", "--k-p", 4, "--out", "sweep")
+    monkeypatch.delattr(HyperSurvModule, "training_step")
+    assert first.endswith(cli("sweep", *flags, "--k-t", "2,4", "--k-p", 4, "--out", "sweep"))
