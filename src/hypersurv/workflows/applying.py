@@ -11,7 +11,7 @@ import pandas as pd
 
 from hypersurv.batch import Patient, patient_number
 from hypersurv.data.cohort import Cohort
-from hypersurv.data.readers.tables import read_table
+from hypersurv.data.readers.gene_groups import read_gene_map
 from hypersurv.errors import InputError, listing, warn
 from hypersurv.files import refuse_existing, write_csv
 from hypersurv.origin import UNKNOWN, time_factor
@@ -117,12 +117,7 @@ def prepare(
     rescale: bool,
 ) -> tuple[list[Patient], dict[str, Any]]:
     """A cohort's patients as the model needs them, with the genes' coverage logged."""
-    names = None
-    if gene_map:
-        table = read_table(Path(gene_map))
-        if table.shape[1] != 2:
-            raise InputError(f"{gene_map} needs two columns: the cohort's name, then the model's.")
-        names = {old: new for old, new in table.to_numpy() if old and new}
+    names = read_gene_map(Path(gene_map)) if gene_map else None
     patients, genes = adapt(cohort, ensemble, as_cohort, names, rescale)
     if genes:
         log.info(

@@ -1,0 +1,40 @@
+"""The project's checks. `nox` runs them all, and `nox --no-venv` uses the current environment."""
+
+import nox
+
+nox.options.reuse_venv = "yes"
+
+
+def install(session: nox.Session) -> None:
+    if session.venv_backend != "none":
+        session.install("-e", ".[dev]")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Style, and that imports point down."""
+    install(session)
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """The source's type annotations."""
+    install(session)
+    session.run("mypy", "src")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into docs/_build, with warnings as errors."""
+    install(session)
+    session.run("sphinx-build", "-q", "-W", "--keep-going", "docs", "docs/_build")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The tests, which also run the examples and the manual's code."""
+    install(session)
+    session.run("pytest", "-n", "2", *session.posargs)
