@@ -1,0 +1,62 @@
+"""Timing, peak memory and tables, for the other scripts here."""
+
+import multiprocessing
+import platform
+import resource
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_SPAWN = multiprocessing.get_context("spawn")
+
+
+def isolated(function, *arguments):
+    """Call a function in a new process, so that the peak memory is its own."""
+    with ProcessPoolExecutor(1, _SPAWN) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def in_parallel(function, tasks, jobs):
+    """A function's result for each tuple of arguments, from processes of one thread each."""
+    with ProcessPoolExecutor(jobs, _SPAWN, torch.set_num_threads, (1,)) as pool:
+        return [future.result() for future in [pool.submit(function, *task) for task in tasks]]
+
+
+def seconds(work, repeats=3, warm_up=True):
+    """The median time of a call."""
+    times = []
+    for _ in range(repeats + warm_up):
+        start = time.perf_counter()
+        work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[warm_up:])
+
+
+def peak_gib(device="cpu"):
+    """The most memory so far: the whole process's on a CPU, and its tensors' on a GPU."""
+    if device == "cuda":
+        return torch.cuda.max_memory_allocated() / 2**30
+    if sys.platform == "linux":  # Here ru_maxrss would include the parent's peak.
+        status = Path("/proc/self/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**30
+
+
+def machine(device="cpu"):
+    """The hardware and versions, to print above a table."""
+    name = f"{platform.machine()}, {torch.get_num_threads()} threads"
+    return f"{torch.cuda.get_device_name() if device == 'cuda' else name}, torch {torch.__version__}"
+
+
+def show(rows):
+    """Print dictionaries as a Markdown table."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
+    print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), end="\n\n", flush=True)
