@@ -52,7 +52,9 @@ def peak_gib(device="cpu"):
 def machine(device="cpu"):
     """The hardware and versions, to print above a table."""
     name = f"{platform.machine()}, {torch.get_num_threads()} threads"
-    return f"{torch.cuda.get_device_name() if device == 'cuda' else name}, torch {torch.__version__}"
+    return (
+        f"{torch.cuda.get_device_name() if device == 'cuda' else name}, torch {torch.__version__}"
+    )
 
 
 def show(rows):

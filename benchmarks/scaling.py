@@ -18,7 +18,10 @@ from hypersurv import CohortDataModule, HyperSurvModule, workflows
 
 def write_files(folder, patients, patches):
     random, ids = np.random.default_rng(0), [f"P{number}" for number in range(patients)]
-    outcomes = {"time": random.exponential(30, patients), "event": random.integers(2, size=patients)}
+    outcomes = {
+        "time": random.exponential(30, patients),
+        "event": random.integers(2, size=patients),
+    }
     pd.DataFrame(outcomes, ids).to_csv(folder / "clinical.csv", index_label="patient_id")
     genes = pd.DataFrame(random.normal(size=(patients, 1000)).round(3), ids).add_prefix("GENE")
     genes.to_csv(folder / "genes.csv", index_label="patient_id")

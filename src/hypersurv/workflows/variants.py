@@ -23,7 +23,7 @@ Variants = Mapping[str, Mapping[str, Any]]
 
 _NO_CONES = {"fec_weight": 0.0, "tgc_weight": 0.0}
 _NO_FUSION = {"layers": 0, "experts": ["skip"]}
-_ABLATIONS: Variants = {
+ABLATIONS: Variants = {
     "full": {},
     "no TGC": {"tgc_weight": 0.0},
     "no FEC": {"fec_weight": 0.0},
@@ -41,7 +41,7 @@ def ablate(cohorts: Stores, out: str | Path, **options: Any) -> pd.DataFrame:
     :func:`cv` that choose the config, the patients, the folds and the hardware, and ``overwrite``.
     The table is that of :func:`compare`, with the same figures for the network alone.
     """
-    return _study(cohorts, Path(out), _ABLATIONS, **options)
+    return _study(cohorts, Path(out), ABLATIONS, **options)
 
 
 def sweep(

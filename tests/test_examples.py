@@ -1,0 +1,19 @@
+import re
+
+import pytest
+from helpers import ROOT, python
+
+PRINTS = {
+    "custom_trainer": ("Held-out C-index", 0.6, 1),
+    "new_expert": ("Alignment loss", 0, 100),
+    "new_metric": ("Survival at death", 0.2, 0.9),
+    "bss_in_any_model": ("BSS", 0.3, 1),
+    "own_dataset": ("Validation C-index", 0.8, 1),
+    "many_devices": ("Held-out C-index", 0.55, 1),
+}
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(script, store):
+    label, low, high = PRINTS[script.stem]
+    assert low < float(re.search(rf"{label}: ([\d.]+)", python(script, store))[1]) <= high
