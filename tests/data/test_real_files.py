@@ -22,7 +22,7 @@ CPTAC = {"id": "case_id", "time": "os_survival_days", "censored": "os_censorship
     [
         ("cbioportal_clinical_lihc.txt", {}, 371, 131, [1], "months"),
         ("xena_survival_blca.tsv", {}, 407, 180, [], "days"),
-        ("gdc_clinical_ucec.tsv", {}, 541, 91, [1, 12], "days"),
+        ("gdc_clinical_ucec.tsv", {}, 541, 91, [1, 1, 11], "days"),
         ("mcat_blca.csv.zip", {}, 373, 169, [], "months"),
         ("cptac_luad_slides.csv", CPTAC, 185, 40, [], "days"),
     ],

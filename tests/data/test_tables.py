@@ -118,7 +118,7 @@ def test_a_folder_of_reports_names_its_scans():
     for name, text in ("B", "Invasive carcinoma of grade 3, with two positive nodes."), ("C", ""):
         (document := FPDF()).add_page()
         document.set_font("helvetica")
-        document.cell(text=text)
+        document.text(10, 10, text)
         document.output(f"reports/{name}.pdf")
     reports, left_out, _ = read_reports(Path("reports"))
     assert [(name, text.split()[0]) for name, text in reports] == [("A", "No"), ("B", "Invasive")]

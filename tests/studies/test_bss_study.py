@@ -36,7 +36,7 @@ def test_retrieval_equals_scikit_learn(top):
 
 
 def test_kappa_equals_statsmodels():
-    index = pd.MultiIndex.from_product([["x", "y"], ["c"], range(6), "abc"])
+    index = pd.MultiIndex.from_product([["x", "y"], ["c"], range(6), [*"abc"]])
     values = np.random.default_rng(0).random((2, 6, 3)) + np.arange(3) / 3
     scores = index.to_frame(False, ["reference", "cohort", "k", "observer"]).assign(
         bss=values.ravel()

@@ -21,7 +21,8 @@ def simulated(count, seed):
         "risk": true + 0.5 * rng.normal(size=count),
         "worse": true + 1.5 * rng.normal(size=count),
     }
-    return pd.DataFrame(columns | {"fold": np.arange(count) % 3}).rename("P{:05}".format)
+    ids = [f"P{row:05}" for row in range(count)]
+    return pd.DataFrame(columns | {"fold": np.arange(count) % 3, "patient_id": ids}, ids)
 
 
 def test_a_run_differs_from_itself_by_nothing(run):
@@ -64,6 +65,6 @@ def test_intervals_cover_the_true_difference():
 def test_hazard_ratios_equal_lifelines():
     table = simulated(90, 0).reset_index(drop=True).round({"time": 1})
     found = hazard_ratios(table, table[["worse"]].astype(str)).query("model == 'adjusted'")
-    fit = CoxPHFitter().fit(table.drop(columns="cohort"), "time", "event", strata=["fold"])
+    fit = CoxPHFitter().fit(table.drop(columns=["cohort", "patient_id"]), "time", "event", strata=["fold"])
     expected = fit.summary[["exp(coef)", "exp(coef) lower 95%", "exp(coef) upper 95%", "p"]]
     np.testing.assert_allclose(found[["hazard_ratio", "low", "high", "p"]], expected, rtol=1e-3)

@@ -34,11 +34,8 @@ def risks(table, column="risk"):
 def test_a_masked_modality_equals_a_store_without_it(run, other_store):
     workflows.evaluate(run, other_store, "masked", masking=True)
     table = pd.read_csv("masked/predictions.csv")
-    (column,) = (
-        table.filter(regex="^(only|mask).*[:_ ]genes$").filter(regex="^(?!.*slides)").columns
-    )
     alone = risks(workflows.predict(run, genes_only(other_store, factor=0, outcomes=False)))
-    np.testing.assert_allclose(risks(table, column)[alone.index], alone, rtol=1e-4)
+    np.testing.assert_allclose(risks(table, "using_genes")[alone.index], alone, rtol=1e-4)
 
 
 def test_genes_are_aligned_by_name(run, other_store):

@@ -32,8 +32,8 @@ def scores(metrics: Mapping[str, Any], out: str) -> None:
     table(tables.other_scores(metrics))
     table(tables.score_cells(metrics, metrics["baseline_covariates"]))
     for name, own in metrics["cohorts"].items():
-        for figure, reason in own.get("reasons", {}).items():
-            say(f"{name}: {figure} is NaN. {reason}")
+        for figure, reason in own["not_computed"].items():
+            say(f"{name}: {figure} is NaN: {reason}")
     say(tables.verdict(metrics))
     say(f"The report is {out}/report.html")
 
@@ -47,8 +47,9 @@ def cohort(summary: Mapping[str, Any]) -> None:
             label = f"with {key}" if key in ("slides", "genes", "reports") else key
             grid.add_row(label.replace("_", " "), _text(value))
     say(grid)
-    for reason, names in summary["left_out"].items():
-        say(f"Left out, {len(names)} {reason}: {listing(names)}")
+    for kind, reasons in summary["left_out"].items():
+        for reason, names in reasons.items():
+            say(f"Left out of the {kind}, {len(names)} for {reason}: {listing(names)}")
 
 
 def _text(value: Any) -> str:

@@ -69,7 +69,7 @@ def _check_match(runs: Sequence[Run], reference: Sequence[Run]) -> None:
         pair = f"{run.source} and {model.source}"
         if odd := set(run.table.index) ^ set(model.table.index):
             raise InputError(f"{pair} have different patients: {listing(sorted(odd))}.")
-        ours, theirs = run.table[["time", "event"]], model.table[["time", "event"]]
+        ours, theirs = (own.table[["time", "event"]].astype(float) for own in (run, model))
         if not (same := np.isclose(ours, theirs, rtol=1e-4, atol=1e-6).all(axis=1)).all():
             raise InputError(f"{pair} have different outcomes for {listing(ours.index[~same])}.")
     if {run.partition for run in runs} != {run.partition for run in reference}:

@@ -178,8 +178,7 @@ def _vectors(source: str, cohort: Cohort) -> Vectors:
     if source in {"slides", "slides-max"}:
         return slide_vectors(cohort, _maximum if source == "slides-max" else None)
     if source == "reports":
-        means = {patient.id: report_mean(patient) for patient in cohort.patients}
-        return {name: mean.double() for name, mean in means.items() if mean is not None}
+        return {p.id: report_mean(p).double() for p in cohort.patients if p.report is not None}
     if source == "genes":
         return _gene_vectors(cohort)
     if kind == "text" and detail:
