@@ -5,9 +5,9 @@ import re
 ASSAY = re.compile(r"_(rnaseq|cnv|mut)$", re.IGNORECASE)
 
 _MISSING = frozenset(
-    ["", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "--", "'--", ".", "?", "unknown"]
-    + ["not reported", "[not available]", "[not applicable]", "[unknown]", "[not evaluated]"]
-    + ["[discrepancy]", "[completed]"]
+    {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "--", "'--", ".", "?", "unknown"}
+    | {"not reported", "[not available]", "[not applicable]", "[unknown]", "[not evaluated]"}
+    | {"[discrepancy]", "[completed]"}
 )
 _ENDPOINT = "os|dss|dfs|pfs|rfs|efs|css|dfi|pfi|dmfs"
 _OUTCOME = re.compile(

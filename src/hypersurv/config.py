@@ -24,11 +24,28 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 _PAPER: dict[str, Any] = {
-    **{"dim": 512, "layers": 4, "heads": 8, "attention": "exact", "bins": 4, "proportional": False},
-    **{"fec_weight": 0.5, "tgc_weight": 0.5, "unimodal_weight": 0.0, "linear_weight": 0.0},
-    **{"lr": 2e-4, "weight_decay": 1e-5, "lr_decay": 1.0, "epochs": 20, "batch_size": 1},
-    **{"dropout": 0.25, "input_dropout": 0.0, "modality_dropout": 0.0, "auxiliary": []},
-    **{"train_patches": None, "report_tokens": 512, "lexical": False},
+    "dim": 512,
+    "layers": 4,
+    "heads": 8,
+    "attention": "exact",
+    "bins": 4,
+    "proportional": False,
+    "fec_weight": 0.5,
+    "tgc_weight": 0.5,
+    "unimodal_weight": 0.0,
+    "linear_weight": 0.0,
+    "lr": 2e-4,
+    "weight_decay": 1e-5,
+    "lr_decay": 1.0,
+    "epochs": 20,
+    "batch_size": 1,
+    "dropout": 0.25,
+    "input_dropout": 0.0,
+    "modality_dropout": 0.0,
+    "auxiliary": [],
+    "train_patches": None,
+    "report_tokens": 512,
+    "lexical": False,
 }
 
 

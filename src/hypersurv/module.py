@@ -75,7 +75,7 @@ class HyperSurvModule(L.LightningModule):
         return module
 
     @classmethod
-    def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> Self:
         """Lightning's loader, with ``weights_only=True`` wherever the file is."""
         return super().load_from_checkpoint(*args, **{"weights_only": True, **kwargs})
 
@@ -87,9 +87,9 @@ class HyperSurvModule(L.LightningModule):
     def setup(self, stage: str) -> None:
         check_trainer(self.trainer)
         data = getattr(self.trainer, "datamodule", None)
-        if not hasattr(self, "network") and (stage == "fit" or data is not None):
-            if stage == "fit" or getattr(data, "train_patients", None):
-                self.network = HyperSurvNetwork.from_patients(_training_patients(data), self.config)
+        can_fit = stage == "fit" or getattr(data, "train_patients", None)
+        if can_fit and not hasattr(self, "network"):
+            self.network = HyperSurvNetwork.from_patients(_training_patients(data), self.config)
 
     def configure_optimizers(self) -> Any:
         config = self.config
@@ -139,7 +139,7 @@ class HyperSurvModule(L.LightningModule):
         self._score("test")
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Any]:
-        """``patient_id`` as given, and the tensors ``ids``, ``risk``, ``survival`` and ``edges``."""
+        """``patient_id`` as given, and tensors ``ids``, ``risk``, ``survival`` and ``edges``."""
         output = self(batch)
         names = {"patient_id": [patient.id for patient in batch], "ids": batch.ids}
         return names | {"risk": output.risk, "survival": output.survival, "edges": output.edges}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hypersurv.experts.registry import make_expert
+from hypersurv.experts.registry import Expert, make_expert
 from hypersurv.tokens import Modality, Tokens
 from hypersurv.training.devices import seeded
 
@@ -18,7 +18,7 @@ _COUNTS = ((150, 4, 6), (7, 4, 3), (1, 2, 1))
 
 
 def check_expert(
-    expert: str | type[nn.Module], *, dim: int = 32, options: Mapping[str, Any] | None = None
+    expert: str | type[Expert], *, dim: int = 32, options: Mapping[str, Any] | None = None
 ) -> None:
     """Raise ``AssertionError``, naming each broken rule, unless the expert keeps the contract.
 

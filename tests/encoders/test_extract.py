@@ -17,7 +17,7 @@ def mean_colour(tiles):
 
 @pytest.fixture
 def painted(monkeypatch):
-    """A slide without a stated resolution: white, with a pink block from (896, 448) to (1792, 896)."""
+    """A slide of unknown resolution: white, with a pink block from (896, 448) to (1792, 896)."""
     import openslide
 
     image = Image.new("RGB", (2300, 1400), "white")

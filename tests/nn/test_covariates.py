@@ -3,8 +3,14 @@ from dataclasses import replace
 import pytest
 from helpers import make_patients, small
 
-from hypersurv import CohortDataModule, HyperSurvModule, HyperSurvNetwork, HyperSurvWarning
-from hypersurv import InputError, Patient
+from hypersurv import (
+    CohortDataModule,
+    HyperSurvModule,
+    HyperSurvNetwork,
+    HyperSurvWarning,
+    InputError,
+    Patient,
+)
 
 STAGES = ["I", "Stage IIB", "stage iii", "IVA"]
 

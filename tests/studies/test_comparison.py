@@ -65,6 +65,8 @@ def test_intervals_cover_the_true_difference():
 def test_hazard_ratios_equal_lifelines():
     table = simulated(90, 0).reset_index(drop=True).round({"time": 1})
     found = hazard_ratios(table, table[["worse"]].astype(str)).query("model == 'adjusted'")
-    fit = CoxPHFitter().fit(table.drop(columns=["cohort", "patient_id"]), "time", "event", strata=["fold"])
+    fit = CoxPHFitter().fit(
+        table.drop(columns=["cohort", "patient_id"]), "time", "event", strata=["fold"]
+    )
     expected = fit.summary[["exp(coef)", "exp(coef) lower 95%", "exp(coef) upper 95%", "p"]]
     np.testing.assert_allclose(found[["hazard_ratio", "low", "high", "p"]], expected, rtol=1e-3)

@@ -151,7 +151,7 @@ class Cohort:
             if has_genes[index]:
                 data["genes"] = GeneValues(torch.from_numpy(self._array("genes")[row]), self.panel)
             if has_report[index]:
-                data |= self._report_data(row)
+                data |= self._report_data(int(row))
             patient = Patient(
                 name, covariates=records[name], cohort=self.name, origin=origin, **data
             )
@@ -203,7 +203,8 @@ class Cohort:
             outcomes, unusable = read_outcomes(other.table, other.ids, columns, self.path)
             for reason, names in unusable.items():
                 warn(
-                    f"{self.name}, {endpoint}: left out {len(names)} with {reason}: {listing(names)}."
+                    f"{self.name}, {endpoint}: left out {len(names)} with {reason}: "
+                    f"{listing(names)}."
                 )
             other = other.keep(other.table.index.isin(outcomes))
             other.time = np.array([outcomes[name][0] for name in other.ids])

@@ -129,7 +129,7 @@ def open_cohorts(
     max_time: float | None = None,
     where: Sequence[str] = (),
 ) -> list[Cohort]:
-    """Open one store or several. No patient may be in two, or one's fold could leak into another."""
+    """Open one store or several. No patient may be in two, or a held-out one could train."""
     listed = sources if isinstance(sources, list | tuple) else [sources]
     cohorts = [source if isinstance(source, Cohort) else Cohort(source) for source in listed]
     if endpoint or max_time is not None or where:

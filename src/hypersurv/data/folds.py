@@ -26,8 +26,8 @@ def assign_folds(
         return _draw(cohort, FOLDS if folds is None else int(str(folds)), disjoint, seed)
     if disjoint:
         raise InputError("--disjoint draws its own folds, so --folds can only be their number.")
-    if str(folds) not in cohort.table and Path(folds).is_dir():
-        assigned = _from_files(cohort, Path(folds))
+    if str(folds) not in cohort.table and Path(str(folds)).is_dir():
+        assigned = _from_files(cohort, Path(str(folds)))
     elif re.search(r"[/\\]", str(folds)):
         raise InputError(f"{folds} is not a folder of split files.")
     else:
@@ -73,7 +73,8 @@ def _from_files(cohort: Cohort, folder: Path) -> NDArray[np.int64]:
     files = {int(match[1]): path for match, path in named if match}
     if not files:
         raise InputError(f"{folder} holds no splits_0.csv, splits_1.csv and so on.")
-    matcher, fold_of = Matcher(cohort.ids), {}
+    matcher = Matcher(cohort.ids)
+    fold_of: dict[str, int] = {}
     for fold, path in sorted(files.items()):
         table = read_table(path)
         filled = [name for name in table.columns if table[name].any()]

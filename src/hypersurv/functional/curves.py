@@ -34,7 +34,7 @@ def curve_risk(survival: Tensor, edges: Tensor) -> Tensor:
 
 
 def curve_at(survival: Tensor, edges: Tensor, times: Tensor) -> Tensor:
-    """The curves ``(n, bins)`` at ``times``, as ``(n, times)``. Past the last edge they are flat."""
+    """The curves ``(n, bins)`` at ``times``, as ``(n, times)``. They are flat past the end."""
     knots, values = F.pad(edges, (1, 0)), F.pad(survival, (1, 0), value=1.0)
     right = torch.bucketize(times, knots).clamp(1, len(edges))
     along = ((times - knots[right - 1]) / (knots[right] - knots[right - 1])).clamp(0, 1)

@@ -92,7 +92,7 @@ class Design(LinearOperator):
             common = None
             for index in cohort[has].unique().tolist():
                 rows = np.flatnonzero(has & (cohort.numpy() == index))
-                matrix = stack_rows([patients[row][name] for row in rows])
+                matrix = stack_rows([patients[row][name] for row in rows.tolist()])
                 width, mean = matrix.shape[1], np.asarray(matrix.mean(axis=0))
                 spread = (matrix * matrix).sum() / len(rows) - mean @ mean
                 if cohorts > 1 and not common:

@@ -117,7 +117,8 @@ class ReportInputs(Fitted):
         }
         if reading:
             found |= {"terms": self.terms(reading.terms), "grams": self.grams(reading.grams)}
-            found["facts"] = self.facts and self.facts(torch.from_numpy(reading.facts), cohort)
+        if reading and self.facts:
+            found["facts"] = self.facts(torch.from_numpy(reading.facts), cohort)
         token = torch.from_numpy(assign_tokens(kinds.numpy(), budget))
         sizes = token.bincount()
         tokens = rows.new_zeros(len(sizes), rows.shape[1]).index_add_(0, token, rows)

@@ -1,5 +1,6 @@
 """Projecting each modality to tokens of one width."""
 
+import os
 from collections.abc import Sequence
 
 import torch
@@ -15,7 +16,6 @@ from hypersurv.inputs.reports import ReportInputs
 from hypersurv.inputs.slides import SlideInputs
 from hypersurv.nn.parts import Part
 from hypersurv.tokens import Modality, Tokens
-import os
 
 X = lambda k, d: float(os.environ.get(k, d))
 
@@ -92,8 +92,8 @@ class ReportTokens(nn.Module):
 
     def forward(self, parts: Sequence[Part], inputs: ReportInputs) -> tuple[Tensor, Tensor]:
         reports, device = [part.encoded.report for part in parts], self.kinds.device
-        values, mask = _padded([report and report.tokens for report in reports], device)
-        kinds, _ = _padded([report and report.kinds for report in reports], device)
+        values, mask = _padded([report.tokens if report else None for report in reports], device)
+        kinds, _ = _padded([report.kinds if report else None for report in reports], device)
         values = values.to(self.kinds.dtype)
         values = values * (_hide(values, self.rate, self.training) * X("RS", 0.25))
         affirmed, negated = self.project(values).chunk(2, dim=-1)

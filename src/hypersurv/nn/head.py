@@ -10,9 +10,9 @@ from hypersurv.config import HyperSurvConfig
 from hypersurv.functional.curves import time_bins
 from hypersurv.functional.likelihood import patient_nll
 from hypersurv.inputs.fitted import Encoded, Inputs
+from hypersurv.nn.embedding import X
 from hypersurv.nn.fusion import Readout
 from hypersurv.tokens import Modality, Tokens, masked_mean
-from hypersurv.nn.embedding import X
 
 
 class Known(NamedTuple):

@@ -183,7 +183,8 @@ class HyperSurvNetwork(nn.Module):
         if not scored:
             return logits, {}, {}
         nll, error = head.losses(outputs, logits, known)
-        terms, stats = {"nll": nll} | ({"auxiliary": error} if head.guesses else {}), {}
+        terms = {"nll": nll} | ({"auxiliary": error} if head.guesses else {})
+        stats: dict[str, Tensor] = {}
         weights = {"fec": config.fec_weight, "tgc": config.tgc_weight}
         weights["unimodal"] = config.unimodal_weight
         if alone is not None and self.training:

@@ -21,7 +21,7 @@ from hypersurv.studies.scores import kaplan_meier
 
 
 def concordance(run: str | Path, cohort: str | None = None) -> Figure:
-    """The model's C-index beside the baselines', with 95% intervals; by default over all cohorts."""
+    """The model's C-index beside the baselines', with 95% intervals; over all cohorts or one."""
     metrics = load_json(run, "metrics.json")
     scores = metrics["cohorts"][choose_cohort(metrics["cohorts"], cohort)] if cohort else metrics
     rows = ranked(scores, metrics["baseline_covariates"])

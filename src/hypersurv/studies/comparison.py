@@ -47,8 +47,8 @@ def compare_methods(methods: Mapping[str, Sequence[Run]], column: str = "risk") 
         for cohort in cohorts:
             own = [run for run in runs if run.cohort == cohort]
             _check_match(own, [run for run in first if run.cohort == cohort])
-            values = [draws(r.table, column if column in r.table else "risk") for r in own]
-            found[name][cohort] = torch.stack(values).mean(dim=0), own
+            drawn = [draws(r.table, column if column in r.table else "risk") for r in own]
+            found[name][cohort] = torch.stack(drawn).mean(dim=0), own
         if len(cohorts) > 1:
             found[name]["mean"] = torch.stack([x for x, _ in found[name].values()]).mean(0), runs
     reference, rows = next(iter(found.values())), []

@@ -97,7 +97,7 @@ def histories(folds: Mapping[int, Frozen]) -> pd.DataFrame:
 
 
 def training_summary(history: pd.DataFrame) -> dict[str, Any]:
-    """The last epoch's routing and cones, and the figure that picking each fold's best epoch gives."""
+    """The last epoch's routing and cones, and the figure from each fold's best epoch."""
     name = "optimistic_best_epoch_c_index"
     best = history.filter(regex="^held_out/").groupby(history["fold"]).max().mean()
     last = history[history["epoch"] == history["epoch"].max()]

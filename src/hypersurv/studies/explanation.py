@@ -50,8 +50,8 @@ class SlideView:
     """One slide's attention, in even shares of the patient's bag, and where its patches are."""
 
     name: str
-    attention: NDArray[np.float32]
-    coords: NDArray[np.float32]
+    attention: NDArray[np.floating]
+    coords: NDArray[np.floating]
     geometry: Geometry | None
     thumbnail: NDArray[np.uint8] | None
 

@@ -30,7 +30,7 @@ class Predictions:
 
 
 def predict_table(ensemble: Ensemble, patients: Sequence[Patient], spread: bool) -> Predictions:
-    """Each patient's risk, risk group, modalities used, and survival at one, three and five years."""
+    """Each patient's risk, risk group, modalities used, and survival at 1, 3 and 5 years."""
     inputs = ensemble.inputs
     curves = ensemble.curves(patients, spread)
     table = pd.DataFrame({"patient_id": [str(patient.id) for patient in patients]})

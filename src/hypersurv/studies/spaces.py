@@ -15,6 +15,7 @@ from hypersurv.data.cohort import Cohort
 from hypersurv.data.readers.embeddings import read_embeddings
 from hypersurv.data.readers.identifiers import Matcher
 from hypersurv.errors import InputError, listing
+from hypersurv.origin import GeneValues
 from hypersurv.text.clauses import remove_keywords
 
 POOLED = "all cohorts"
@@ -142,7 +143,7 @@ def slide_vectors(cohort: Cohort, pool: Callable[[list[Tensor]], Tensor] | None 
             ]
             slides.append((pool or _mean)(parts).double())
             start = stop
-        vectors[patient.id] = torch.stack(slides).mean(dim=0)
+        vectors[str(patient.id)] = torch.stack(slides).mean(dim=0)
     return vectors
 
 
@@ -157,7 +158,7 @@ def text_vectors(patients: Iterable[Patient], model: str, keywords: Sequence[str
     from hypersurv.encoders.text import TextEncoder, embed_reports
     from hypersurv.text.lexicon import english
 
-    texts = {patient.id: patient.text for patient in patients if patient.text}
+    texts = {str(patient.id): patient.text for patient in patients if patient.text}
     if keywords:
         texts = {name: remove_keywords(text, keywords) for name, text in texts.items()}
     reports = embed_reports(texts, TextEncoder(model), english())
@@ -178,7 +179,8 @@ def _vectors(source: str, cohort: Cohort) -> Vectors:
     if source in {"slides", "slides-max"}:
         return slide_vectors(cohort, _maximum if source == "slides-max" else None)
     if source == "reports":
-        return {p.id: report_mean(p).double() for p in cohort.patients if p.report is not None}
+        written = (patient for patient in cohort.patients if patient.report is not None)
+        return {str(patient.id): report_mean(patient).double() for patient in written}
     if source == "genes":
         return _gene_vectors(cohort)
     if kind == "text" and detail:
@@ -199,7 +201,7 @@ def _vectors(source: str, cohort: Cohort) -> Vectors:
 
 def _gene_vectors(cohort: Cohort) -> Vectors:
     """Genes as z-scores over the cohort, so that no gene's unit decides the distances."""
-    genes = {p.id: p.genes for p in cohort.patients if p.genes is not None}
+    genes = {str(p.id): p.genes.values for p in cohort.patients if isinstance(p.genes, GeneValues)}
     if not genes:
         return {}
     values = torch.stack(list(genes.values())).double()

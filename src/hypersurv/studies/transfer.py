@@ -34,7 +34,8 @@ def adapt(
     if as_cohort and as_cohort not in inputs.cohorts:
         hint = suggestion(as_cohort, inputs.cohorts)
         raise InputError(f"The model has no cohort {as_cohort!r}. {hint}")
-    name, record = as_cohort or cohort.name, {}
+    name = as_cohort or cohort.name
+    record: dict[str, Any] = {}
     index = inputs.cohort_of(Patient(0, cohort=name))
     if gene_map:
         cohort = _renamed(cohort, gene_map)
@@ -44,9 +45,9 @@ def adapt(
         ("slides", cohort.origin.slide_encoder),
         ("reports", cohort.origin.text_encoder),
     ):
-        if getattr(inputs, kind) and cohort.has(kind).any():
-            if UNKNOWN in (theirs, inputs.encoders[kind]):
-                warn(f"The {kind}' encoder is not named on both sides, so it cannot be checked.")
+        used = getattr(inputs, kind) and cohort.has(kind).any()
+        if used and UNKNOWN in (theirs, inputs.encoders[kind]):
+            warn(f"The {kind}' encoder is not named on both sides, so it cannot be checked.")
     _check_covariates(cohort, ensemble)
     usable = [kind for kind in MODALITIES if getattr(inputs, kind)]
     if not (inputs.covariates or any(cohort.has(kind).any() for kind in usable)):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ def blank(text: str, lexicon: Lexicon) -> str:
 def split_clauses(text: str, lexicon: Lexicon) -> list[Span]:
     """The character offsets of each clause of a blanked text. Every word lies in one."""
     cuts = [0, *(match.end() for match in compiled(*lexicon.boundary).finditer(text)), len(text)]
-    found = (_CONTENT.search(text, start, end) for start, end in zip(cuts, cuts[1:], strict=False))
+    found = (_CONTENT.search(text, start, end) for start, end in pairwise(cuts))
     return [match.span() for match in found if match]
 
 

@@ -4,6 +4,7 @@ import functools
 import re
 import zlib
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ def plain_terms(text: str, lexicon: Lexicon) -> Counts:
 
 def _words_and_pairs(text: str) -> list[str]:
     words = _WORD.findall(text.lower())
-    return words + [f"{first} {second}" for first, second in zip(words, words[1:], strict=False)]
+    return words + [f"{first} {second}" for first, second in pairwise(words)]
 
 
 def _hashed(terms: Iterable[str]) -> Counts:

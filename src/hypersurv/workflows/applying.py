@@ -98,7 +98,7 @@ def evaluate(
     patients, genes = prepare(stored, ensemble, as_cohort, gene_map, rescale_genes)
     predictions = predict_and_compare(ensemble, patients, 0, masking, spread=True)
     predictions.table["cohort"] = stored.name
-    recipe = {"command": "evaluate", "model": model, "cohorts": [stored.name]}
+    recipe: dict[str, Any] = {"command": "evaluate", "model": model, "cohorts": [stored.name]}
     recipe |= {"endpoint": endpoint, "max_time": max_time, "where": where}
     with run_folder(out, recipe, overwrite) as folder:
         folder.record["config"] = ensemble.config.model_dump(mode="json")

@@ -16,10 +16,10 @@ from hypersurv.files import write_csv, write_json, write_text
 
 RECORD = "run.json"
 _CHECKPOINTS = ("model.ckpt", "last.ckpt", "fold_*/model.ckpt", "fold_*/last.ckpt")
-_RESULTS = ("predictions.csv", "metrics.json", "report.html", "comparison.*", "history.csv")
-_RESULTS += ("tables/*.csv", "figures/*.svg", "splits/*.csv")
-_LIBRARIES = ("hypersurv", "torch", "lightning", "torchmetrics", "geoopt", "scikit-survival")
-_LIBRARIES += ("zarr", "numpy", "scipy", "pandas")
+_RESULTS = ["predictions.csv", "metrics.json", "report.html", "comparison.*", "history.csv"]
+_RESULTS += ["tables/*.csv", "figures/*.svg", "splits/*.csv"]
+_LIBRARIES = ["hypersurv", "torch", "lightning", "torchmetrics", "geoopt", "scikit-survival"]
+_LIBRARIES += ["zarr", "numpy", "scipy", "pandas"]
 
 
 class RunFolder:

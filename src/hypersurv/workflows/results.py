@@ -26,7 +26,7 @@ def write_scores(
     folder: RunFolder, folds: Sequence[Predictions], model: Ensemble, more: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Write ``predictions.csv`` and ``metrics.json``, and return the latter."""
-    metrics = score(folds) | {"time_unit": model.inputs.time_unit}
+    metrics: dict[str, Any] = score(folds) | {"time_unit": model.inputs.time_unit}
     metrics["baseline_covariates"] = model.baselines[0].covariate_names if model.baselines else []
     for name, own in more.get("cohorts", {}).items():
         metrics["cohorts"][name] |= own

@@ -81,7 +81,7 @@ def bss(
     seen, true = spaces.named(observers), spaces.named(references)
     if clash := [name for name in seen if true.get(name, seen[name]) != seen[name]]:
         raise InputError(f"Two embeddings are called {clash[0]!r}. Name them as NAME=SOURCE.")
-    recipe = {"command": "bss", "cohorts": [str(path) for path in paths], "k": ks}
+    recipe: dict[str, Any] = {"command": "bss", "cohorts": [str(path) for path in paths], "k": ks}
     recipe |= {"observers": seen, "references": true, "noise": list(noise), "hospital": hospital}
     recipe |= {"label": label, "supervised": supervised, "keywords": list(keywords)}
     recipe |= {"patches": list(patches), "seeds": seeds, "trees": trees}

@@ -88,7 +88,7 @@ def _study(
                         run_folds(folder, plan, hardware or Hardware(), baselines=False)
                 methods.setdefault(name, []).extend(read_runs(path))
         table, alone = compare_methods(methods), compare_methods(methods, f"{BRANCH}network")
-        table = table.join(alone.loc[:, "c_index":"difference_high"].add_prefix("network_"))  # type: ignore[misc]
+        table = table.join(alone.loc[:, "c_index":"difference_high"].add_prefix("network_"))
         write_comparison(top, table)
     return table
 

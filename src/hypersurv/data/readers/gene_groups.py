@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hypersurv.columns import ASSAY, gene_symbol
-
 from hypersurv.data.readers.tables import first_column, read_cells, read_table
 from hypersurv.errors import InputError, listing, warn
 
@@ -14,7 +13,7 @@ _ASSAY_GROUPS = {"rnaseq": "expression", "cnv": "copy number", "mut": "mutations
 
 def read_gene_groups(path: Path) -> dict[str, list[str]]:
     """Each group's symbols. A table has a column per group, or the columns gene and group."""
-    groups = defaultdict(list)
+    groups: dict[str, list[int]] = defaultdict(list)
     if ".gmt" in map(str.lower, path.suffixes):
         for name, *cells in read_cells(path, "\t"):
             groups[name] += cells[1:]
@@ -48,7 +47,8 @@ def group_columns(names: Sequence[str], path: Path | None) -> dict[str, list[int
     if not any(groups.values()):
         raise InputError(
             f"No gene of {path} is in the gene table. It has "
-            f"{listing(next(iter(listed.values()), ['nothing']), 4)}; the table has {listing(names, 4)}."
+            f"{listing(next(iter(listed.values()), ['nothing']), 4)}; "
+            f"the table has {listing(names, 4)}."
         )
     if empty := [group for group, members in groups.items() if not members]:
         warn(f"{path}: left out groups with no gene in the table: {listing(empty)}.")

@@ -14,12 +14,12 @@ from hypersurv.errors import InputError, listing
 from hypersurv.origin import DAYS, UNKNOWN
 
 _WORDS = dict.fromkeys(
-    ["dead", "deceased", "died", "death", "event", "progression", "progressed", "recurred"]
-    + ["recurred_progressed", "relapse", "relapsed", "dead_with_tumor", "dead_of_disease"],
+    {"dead", "deceased", "died", "death", "event", "progression", "progressed", "recurred"}
+    | {"recurred_progressed", "relapse", "relapsed", "dead_with_tumor", "dead_of_disease"},
     True,
 ) | dict.fromkeys(
-    ["alive", "living", "censored", "no_event", "diseasefree", "disease_free"]
-    + ["alive_or_dead_tumor_free", "lost_to_follow_up"],
+    {"alive", "living", "censored", "no_event", "diseasefree", "disease_free"}
+    | {"alive_or_dead_tumor_free", "lost_to_follow_up"},
     False,
 )
 _FLAGS = dict.fromkeys(["1", "true", "yes", "y", "t"], True)
