@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from hypersurv.experts.norm import RMSNorm
 from hypersurv.experts.registry import Expert, register_expert
 from hypersurv.tokens import Modality, Tokens, masked_mean
 
@@ -24,8 +25,8 @@ class SNNFusion(Expert):
             # Patients take different routes, so each route starts close to the same function.
             nn.init.eye_(linear.weight)
             nn.init.zeros_(linear.bias)
-            norm = nn.RMSNorm(dim, eps=1e-6)
-            self.branches.append(nn.Sequential(norm, linear, nn.SELU(), nn.AlphaDropout(dropout)))
+            layers = RMSNorm(dim), linear, nn.SELU(), nn.AlphaDropout(dropout)
+            self.branches.append(nn.Sequential(*layers))
 
     def forward(self, tokens: Tokens) -> Tokens:
         own = [(self.branches[kind](values), mask) for kind, values, mask in tokens.split()]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from hypersurv.config import HyperSurvConfig
 from hypersurv.errors import InputError
+from hypersurv.experts.norm import RMSNorm
 from hypersurv.experts.registry import make_expert
 from hypersurv.tokens import Modality, Tokens, masked_mean
 
@@ -27,7 +28,7 @@ class Gate(nn.Module):
     def __init__(self, dim: int, experts: int) -> None:
         super().__init__()
         self.branches = nn.ModuleList(
-            nn.Sequential(nn.Linear(dim, dim, bias=False), nn.RMSNorm(dim, eps=1e-6), nn.GELU())
+            nn.Sequential(nn.Linear(dim, dim, bias=False), RMSNorm(dim), nn.GELU())
             for _ in Modality
         )
         self.choose = nn.Linear(dim, experts, bias=False)
