@@ -46,10 +46,8 @@ def score(folds: Sequence[Predictions]) -> dict[str, Any]:
 
 def _concordances(table: pd.DataFrame) -> dict[str, Any]:
     ours = draws(table)
-    found: dict[str, Any] = {
-        "patients": len(table),
-        "events": int(table["event"].sum()),
-    } | estimate("c_index", ours)
+    found: dict[str, Any] = {"patients": len(table), "events": int(table["event"].sum())}
+    found |= estimate("c_index", ours)
     for key, prefix in (("baselines", BASELINE), ("branches", BRANCH), ("masking", MASKED)):
         found[key] = {}
         for column in (column for column in table if column.startswith(prefix)):
