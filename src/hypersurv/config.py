@@ -78,7 +78,7 @@ class HyperSurvConfig(BaseModel):
     """Time bins, at quantiles of the training patients' event times."""
     proportional: bool = True
     """One risk score over a baseline hazard, in place of a free logit for each bin."""
-    linear_weight: Share = 0.5
+    linear_weight: Share = 0.7
     """The linear branch's share of a prediction: 0 is the network alone, and 1 the branch."""
 
     modalities: Annotated[list[Literal["slides", "genes", "reports"]], Commas] = Field(
@@ -111,7 +111,7 @@ class HyperSurvConfig(BaseModel):
     beta: Positive = 0.1
     """The cones' width."""
     unimodal_weight: Weight = 0.5
-    """The weight of a survival loss on each modality's own linear head."""
+    """The weight of a survival loss on each modality's own head. With 0 there are none."""
     bss_weight: Weight = 0.0
     """The weight of the smooth BSS loss between each batch's slides and reports."""
     bss_k: Count = 5
@@ -121,19 +121,19 @@ class HyperSurvConfig(BaseModel):
     loss_weights: dict[str, Weight] = {}
     """The weights of the loss terms that experts add, by name. The default is 1."""
 
-    lr: Positive = 2e-3
+    lr: Positive = 7e-4
     """Adam's learning rate in the first epoch."""
-    lr_decay: float = Field(default=0.8, gt=0, le=1)
+    lr_decay: float = Field(default=0.7, gt=0, le=1)
     """What the learning rate is multiplied by after each epoch."""
     weight_decay: Weight = 1e-3
     """Adam's L2 penalty."""
-    dropout: Rate = 0.1
+    dropout: Rate = 0.0
     """Dropout inside the network."""
     input_dropout: Rate = 0.3
     """The share of a patient's input features that is hidden in each step."""
-    modality_dropout: Rate = 0.1
+    modality_dropout: Rate = 0.0
     """The chance that a modality is hidden in a step."""
-    epochs: Count = 8
+    epochs: Count = 5
     """Epochs in the commands. Your own Trainer has ``max_epochs``."""
     batch_size: Count = 16
     """Patients per step and device in the commands. Your own data module has ``batch_size``."""

@@ -26,10 +26,10 @@ class Prior(NamedTuple):
 
 
 PRIORS = {
-    "slides": Prior(0.1, 0.3),
-    "genes": Prior(0.3, 0.5),
+    "slides": Prior(0.05, 0.3),
+    "genes": Prior(0.6, 0.5),
     "terms": Prior(0.3, 0.7),
-    "facts": Prior(0.1, 0.7),
+    "facts": Prior(0.05, 0.7),
     "grams": Prior(0.15, 0.7),
     "affirmed": Prior(0.2, 0.7),
     "negated": Prior(0.2, 0.7),

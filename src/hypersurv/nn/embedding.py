@@ -1,6 +1,5 @@
 """Projecting each modality to tokens of one width."""
 
-import os
 from collections.abc import Sequence
 
 import torch
@@ -17,7 +16,8 @@ from hypersurv.inputs.slides import SlideInputs
 from hypersurv.nn.parts import Part
 from hypersurv.tokens import Modality, Tokens
 
-X = lambda k, d: float(os.environ.get(k, d))
+# Adam moves every weight about equally fast, so an input's scale sets how fast it is learned.
+_GENE_GAIN, _CLAUSE_GAIN, _TERM_GAIN, _FACT_GAIN = 5.0, 0.25, 3.0, 2.0
 
 
 def _padded(rows: Sequence[Tensor | None], device: torch.device) -> tuple[Tensor, Tensor]:
@@ -69,8 +69,8 @@ class GeneTokens(nn.Module):
         scores, mask = map(
             torch.stack, zip(*(p.encoded.genes or absent for p in parts), strict=True)
         )
-        scores = self.hide(scores[:, torch.cat(list(inputs.groups.values()))].to(self.bias)) * X(
-            "GS", 4
+        scores = (
+            self.hide(scores[:, torch.cat(list(inputs.groups.values()))].to(self.bias)) * _GENE_GAIN
         )
         groups = scores.split([len(columns) for columns in inputs.groups.values()], dim=1)
         hidden = torch.stack([layer(x) for layer, x in zip(self.first, groups, strict=True)])
@@ -95,13 +95,13 @@ class ReportTokens(nn.Module):
         values, mask = _padded([report.tokens if report else None for report in reports], device)
         kinds, _ = _padded([report.kinds if report else None for report in reports], device)
         values = values.to(self.kinds.dtype)
-        values = values * (_hide(values, self.rate, self.training) * X("RS", 0.25))
+        values = values * (_hide(values, self.rate, self.training) * _CLAUSE_GAIN)
         affirmed, negated = self.project(values).chunk(2, dim=-1)
         tokens = torch.where((kinds % 2 == 1)[..., None], negated, affirmed)
         tokens = tokens + F.embedding(kinds, self.kinds)
         for name, weights, gain in (
-            ("terms", self.terms, X("TS", 4)),
-            ("facts", self.facts, X("FS", 1)),
+            ("terms", self.terms, _TERM_GAIN),
+            ("facts", self.facts, _FACT_GAIN),
         ):
             if len(weights):
                 features = torch.zeros(len(parts), len(weights))

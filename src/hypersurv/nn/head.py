@@ -10,9 +10,12 @@ from hypersurv.config import HyperSurvConfig
 from hypersurv.functional.curves import time_bins
 from hypersurv.functional.likelihood import patient_nll
 from hypersurv.inputs.fitted import Encoded, Inputs
-from hypersurv.nn.embedding import X
 from hypersurv.nn.fusion import Readout
 from hypersurv.tokens import Modality, Tokens, masked_mean
+
+# The fused read-out has the most room to overfit, so beside the modalities' own it learns slowest.
+_FUSED_GAIN, _UNIMODAL_GAIN = 0.2, 0.5
+_INITIAL_SCALE, _AUXILIARY_WEIGHT = 0.1, 2.0
 
 
 class Known(NamedTuple):
@@ -62,10 +65,10 @@ class HazardHead(nn.Module):
         self.shift = nn.Parameter(torch.zeros_like(inputs.baseline))
         self.dropout = nn.Dropout(config.dropout)
         shape = (len(Modality), config.dim, self.outputs)
-        self.fused = nn.Parameter(X("HI", 0.3) * torch.randn(shape) / config.dim**0.5)
+        self.fused = nn.Parameter(_INITIAL_SCALE * torch.randn(shape) / config.dim**0.5)
         self.unimodal = None
         if config.unimodal_weight:
-            self.unimodal = nn.Parameter(X("HI", 0.3) * torch.randn(shape) / config.dim**0.5)
+            self.unimodal = nn.Parameter(_INITIAL_SCALE * torch.randn(shape) / config.dim**0.5)
 
     def forward(self, embedded: Tokens, readout: Readout) -> tuple[Tensor, Tensor | None]:
         """The ``(B, outputs)`` read-out, and the modalities' own as ``(3, B, outputs)``."""
@@ -78,7 +81,7 @@ class HazardHead(nn.Module):
             for kind, values, mask in embedded.split():
                 means[kind] = masked_mean(values.to(pooled.dtype), mask)
             own = torch.stack(means) @ self.unimodal
-            return X("FU", 1) * fused + X("SC", 0) * own.sum(dim=0), own
+            return _FUSED_GAIN * fused + _UNIMODAL_GAIN * own.sum(dim=0), own
 
     def logits(self, outputs: Tensor, known: Known, baseline: Tensor, linear: float) -> Tensor:
         """Hazard logits. ``linear`` is the linear branch's share of the modalities' score."""
@@ -93,6 +96,5 @@ class HazardHead(nn.Module):
     def losses(self, outputs: Tensor, logits: Tensor, known: Known) -> tuple[Tensor, Tensor]:
         """The negative log-likelihood, and the squared error of the auxiliary guess."""
         error = (outputs[..., -1] - known.taught.nan_to_num(0)) * ~known.taught.isnan()
-        return patient_nll(logits, known.bins, known.event, self.alpha), X(
-            "AW", 1
-        ) * error.square() / 2
+        nll = patient_nll(logits, known.bins, known.event, self.alpha)
+        return nll, _AUXILIARY_WEIGHT * error.square()
