@@ -133,7 +133,7 @@ class HyperSurvConfig(BaseModel):
     """The share of a patient's input features that is hidden in each step."""
     modality_dropout: Rate = 0.0
     """The chance that a modality is hidden in a step."""
-    epochs: Count = 5
+    epochs: Count = 4
     """Epochs in the commands. Your own Trainer has ``max_epochs``."""
     batch_size: Count = 16
     """Patients per step and device in the commands. Your own data module has ``batch_size``."""

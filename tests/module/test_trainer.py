@@ -69,14 +69,13 @@ def test_bss_is_above_chance_until_reports_are_shuffled():
     module, own = fitted(data := CohortDataModule("sim.zarr", val_fraction=0.4), 2)
     assert own.callback_metrics["val/bss"] > 2 * own.callback_metrics["val/bss_chance"]
     patients = data.val_patients
-    shuffled = [
-        replace(
-            p, **{n: getattr(q, n) for n in ("report", "reference", "text", "spans", "negated")}
-        )
-        for p, q in zip(patients, patients[1:] + patients[:1], strict=True)
-    ]
-    (scores,) = own.validate(module, loader(shuffled), verbose=False)
-    assert scores["val/bss"] == pytest.approx(scores["val/bss_chance"], abs=0.025)
+    report, gaps = ("report", "reference", "text", "spans", "negated"), []
+    for shift in range(1, 7):
+        pairs = zip(patients, patients[shift:] + patients[:shift], strict=True)
+        shuffled = [replace(p, **{name: getattr(q, name) for name in report}) for p, q in pairs]
+        (scores,) = own.validate(module, loader(shuffled), verbose=False)
+        gaps.append(scores["val/bss"] - scores["val/bss_chance"])
+    assert abs(sum(gaps) / len(gaps)) < 0.02
 
 
 @pytest.mark.filterwarnings("ignore::hypersurv.HyperSurvWarning")

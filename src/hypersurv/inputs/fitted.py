@@ -19,7 +19,7 @@ from hypersurv.functional.ridge import cox_loss, ridge_fit, squared_loss
 from hypersurv.inputs.base import Blocks, Fitted, Memo
 from hypersurv.inputs.covariates import Covariate, fit_covariates
 from hypersurv.inputs.genes import GeneInputs
-from hypersurv.inputs.linear import COVARIATE_PRIOR, PRIORS, Design, LinearModel
+from hypersurv.inputs.linear import COVARIATE_PRIOR, PRIORS, Design, LinearModel, slide_prior
 from hypersurv.inputs.reports import EncodedReport, ReportInputs
 from hypersurv.inputs.slides import SlideInputs, bag_moments, check_width
 from hypersurv.origin import UNKNOWN, GeneValues, same_encoder, time_factor
@@ -136,7 +136,14 @@ class Inputs(Fitted):
                 taught = design.matvec(free)
                 offset = offset + taught
         if joint:
-            design = Design([self.blocks(self.encode(p)) for p in patients], cohort, count, PRIORS)
+            blocks = [self.blocks(self.encode(patient)) for patient in patients]
+            priors = {name: prior for name, prior in PRIORS.items() if name != "slides"}
+            if self.slides:
+                design = Design(blocks, cohort, count, priors)
+                others = design.matvec(ridge_fit(design, cox_loss(*outcomes, offset)))
+                loss = cox_loss(*outcomes, offset + others)
+                priors["slides"] = slide_prior(blocks, cohort, count, loss, event.numpy())
+            design = Design(blocks, cohort, count, priors)
             free = ridge_fit(design, cox_loss(*outcomes, offset))
             if self.auxiliary and (spread := taught.var()) > 0:
                 variance = sum(prior.variance for prior in PRIORS.values())

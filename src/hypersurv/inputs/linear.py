@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 from torch import Tensor
 
-from hypersurv.functional.ridge import Vector
+from hypersurv.functional.ridge import Loss, Vector, ridge_fit
 from hypersurv.inputs.base import Blocks, Fitted, Sparse
 
 
@@ -35,6 +35,8 @@ PRIORS = {
     "negated": Prior(0.2, 0.7),
 }
 COVARIATE_PRIOR = Prior(0.3, 0.5)
+# Encoders differ widely, so the slides' variance may be raised, at a price in log evidence.
+_SLIDE_FACTORS, _PRICE = (1, 3, 9, 27), 1.0
 
 
 class LinearModel(Fitted):
@@ -119,12 +121,35 @@ class Design(LinearOperator):
                 free[part] += piece.scale * share * pull
         return free
 
+    def log_volume(self, event: NDArray[np.bool_]) -> float:
+        """About how far the events narrow the prior of dense blocks: Laplace's Occam factor."""
+        total = 0.0
+        for piece in self._pieces:
+            spread = np.linalg.svdvals(piece.scale * (piece.matrix - piece.mean))
+            total += np.log1p(event[piece.rows].mean() * spread**2).sum() / 2
+        return total
+
     def model(self, free: Vector) -> LinearModel:
         """The model that these weights stand for."""
         model = LinearModel(weights={}, intercepts={})
         for piece in self._pieces:
             model.put(piece.name, piece.cohort, self._cohorts, piece.weights(free), piece.mean)
         return model
+
+
+def slide_prior(
+    patients: Sequence[Blocks], cohort: Tensor, cohorts: int, loss: Loss, event: NDArray[np.bool_]
+) -> Prior:
+    """The slides' prior that has the most evidence, under a loss that holds the other blocks."""
+    usual = PRIORS["slides"]
+    priors = [usual._replace(variance=usual.variance * factor) for factor in _SLIDE_FACTORS]
+    costs = []
+    for step, prior in enumerate(priors):
+        design = Design(patients, cohort, cohorts, {"slides": prior})
+        free = ridge_fit(design, loss)
+        misfit = loss(design.matvec(free))[0] + free @ free / 2
+        costs.append(misfit + design.log_volume(event) + step * _PRICE)
+    return priors[int(np.argmin(costs))]
 
 
 def stack_rows(rows: Sequence[Any]) -> Any:

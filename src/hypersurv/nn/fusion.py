@@ -11,6 +11,8 @@ from hypersurv.functional.cones import bounded, cone_excess, half_aperture, lift
 from hypersurv.nn.trimome import TriMoME
 from hypersurv.tokens import Modality, Tokens
 
+_SCORE_GAIN = 32.0
+
 
 @dataclass
 class Readout:
@@ -40,13 +42,24 @@ def attention_pool(tokens: Tokens, scorers: nn.ModuleList) -> Readout:
     return Readout(tokens, torch.stack(pooled, dim=1), scores)
 
 
+class Scorer(nn.Module):
+    """A scoring vector that starts at zero, so that attention shows only what was learned."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.weight, self.gain = nn.Parameter(torch.zeros(dim, 1)), _SCORE_GAIN / dim**0.5
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values @ (self.gain * self.weight)
+
+
 class Fusion(nn.Module):
     """The Tri-MoME layers, and one scoring vector per modality for pooling and for the top k."""
 
     def __init__(self, config: HyperSurvConfig) -> None:
         super().__init__()
         self.layers = nn.ModuleList(TriMoME(config, pool) for pool in config.pools)
-        self.scorers = nn.ModuleList(nn.Linear(config.dim, 1, bias=False) for _ in Modality)
+        self.scorers = nn.ModuleList(Scorer(config.dim) for _ in Modality)
 
     def forward(self, tokens: Tokens) -> Readout:
         routes = []
