@@ -40,6 +40,19 @@ def test_tables_as_people_save_them(text):
     assert read_clinical(saved(text)).outcomes == EXPECTED
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "patient_id,EGFR,TP53\nA,5E-01,2\nB,-1.5E+00,3\n",
+        "gene,A,B\nEGFR,5E-01,-1.5\nTP53,2E+00,3\n",
+        "A,B,gene\n0.5,-1.5,EGFR\n2,3,TP53\n",
+    ],
+)
+def test_genes_with_exponents_or_their_names_last(text):
+    values = read_genes(saved(text), Matcher(["A", "B"])).values
+    assert values.to_dict() == {"EGFR": {"A": 0.5, "B": -1.5}, "TP53": {"A": 2, "B": 3}}
+
+
 def test_excel_and_compressed_tables():
     pd.read_csv(saved(CLEAN), dtype={"patient_id": str}).to_excel("t.xlsx", index=False)
     Path("t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))

@@ -55,6 +55,7 @@ def _arrays(path: Path) -> Embeddings:
 def _table(path: Path) -> Embeddings:
     table = read_table(path)
     ids = list(table.pop(patient_column(table, path)))
+    table = table.loc[:, (table != "").any()]
     rows = [
         [to_number(cell, f"{path}, patient {name}") for cell in row]
         for name, row in zip(ids, table.to_numpy(), strict=True)

@@ -58,6 +58,6 @@ def group_columns(names: Sequence[str], path: Path | None) -> dict[str, list[int
 def read_gene_map(path: Path) -> dict[str, str]:
     """New names for genes: a table whose first column is a cohort's name, the second a model's."""
     table = read_table(path)
-    if table.shape[1] < 2:
+    if table.shape[1] < 2 or not table.iloc[:, 1].any():
         raise InputError(f"{path} needs two columns: the cohort's identifier, then the symbol.")
     return {old: new for old, new in table.iloc[:, :2].to_numpy() if new}

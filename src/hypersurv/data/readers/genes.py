@@ -1,6 +1,7 @@
 """Gene tables, with patients in rows or in columns."""
 
 import itertools
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,19 +17,11 @@ from hypersurv.data.readers.tables import first_column, read_rows, to_number
 from hypersurv.errors import InputError, listing
 
 _SYMBOL_COLUMNS = ("hugo_symbol", "gene_symbol", "symbol", "gene_name", "gene")
-_NOT_GENES = {*ID_COLUMNS, "slide_id", "site", "age", "sex", "gender", "is_female", "stage"}
-_NOT_GENES |= {
-    "grade",
-    "fold",
-    "split",
-    "train",
-    "label",
-    "oncotree_code",
-    "index",
-    "unnamed_0",
-    "",
-}
+_NOT_GENES = {*ID_COLUMNS, "", "slide_id", "site", "age", "sex", "gender", "is_female", "stage"}
+_NOT_GENES |= {"grade", "fold", "split", "train", "label", "oncotree_code", "index", "unnamed_0"}
+
 _NOT_SAMPLES = {*_SYMBOL_COLUMNS, "entrez_gene_id", "gene_id", "description", "cytoband"}
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 # Whole numbers that reach this high are read counts, not copy numbers or mutations.
 _COUNTS_REACH = 1000
 _FEWEST_TO_SPOT_OUTCOME = 20
@@ -131,7 +124,7 @@ def _is_text(cells: Iterable[str]) -> bool:
     """Whether a column has words and no number. One stray word among numbers is an error later."""
     words = False
     for cell in cells:
-        if cell.lstrip("+-.").replace(",", "").replace(".", "").partition("e")[0].isdigit():
+        if _NUMBER.fullmatch(cell):
             return False
         words = words or not is_missing(cell)
     return words
@@ -144,8 +137,8 @@ def _read_gene_rows(header: list[str], rows: Iterable[list[str]], path: Path) ->
     columns = [
         index
         for index, name in enumerate(header)
-        if index not in (0, symbol)
-        and normal(name) not in _NOT_SAMPLES
+        if index != symbol
+        and normal(name) not in {*_NOT_SAMPLES, "", "index", "unnamed_0"}
         and not _is_text(row[index] for row in sample)
     ]
     # cBioPortal leaves the symbol empty for some genes, and gives their Entrez number beside it.
