@@ -35,6 +35,11 @@ def test_a_run_records_itself_and_its_c_index_is_scikit_survivals(run):
     assert splits.stack().is_unique
 
 
+def test_the_optimistic_figure_is_never_below_the_honest_one(run):
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert metrics["optimistic_best_epoch_c_index"] >= metrics["c_index"] - 1e-6
+
+
 def test_a_folds_predictions_never_see_its_outcomes(run, store):
     before = predictions(run)
     held = before.index[before["fold"] == 0]

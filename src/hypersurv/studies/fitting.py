@@ -104,6 +104,12 @@ def _held_out(
     risk = torch.zeros(len(patients), dtype=torch.float64)
     for rows, values in gather_objects((own, curve_risk(curves, network.inputs.edges))):
         risk[rows] = values
+    return _by_cohort(network, patients, risk)
+
+
+def _by_cohort(
+    network: HyperSurvNetwork, patients: Sequence[Patient], risk: torch.Tensor
+) -> dict[str, float]:
     times, event, cohort = network.inputs.outcomes(patients)
     return {
         f"held_out/{name}": float(concordance_index(risk[rows], times[rows], event[rows]))
@@ -166,12 +172,15 @@ def fit_model(
         inputs.fit_linear(patients, joint=inputs.joint is not None)
     with hardware.autocast():
         curves, cohort = predict_curves(network, patients), inputs.outcomes(patients)[2]
+        risk = curve_risk(predict_curves(network, data.test_patients), inputs.edges)
+    recorded = saved["callbacks"][recorder.state_key]
+    recorded["history"][-1] |= _by_cohort(network, data.test_patients, risk)
     medians = [np.median(curves[cohort == index], axis=0) for index in range(len(inputs.cohorts))]
     frozen = Frozen(
         baselines=Baselines.fit(patients, config) if baselines else None,
         typical=torch.from_numpy(np.stack(medians)),
         held_out=[str(patient.id) for patient in data.test_patients],
-        **saved["callbacks"][recorder.state_key],
+        **recorded,
     )
     saved[checkpoint.KEY] |= checkpoint.make_record(config, inputs) | {"study": frozen.model_dump()}
     for_resuming = ("optimizer_states", "lr_schedulers", "callbacks")
