@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import torch
 import zarr
-from measure import in_parallel, show
+from measure import comparison, in_parallel, show
 
 from hypersurv import HyperSurvNetwork, workflows
 from hypersurv.batch import report_mean
@@ -104,27 +104,6 @@ def metrics(runs):
 def by_cohort(values):
     means = pd.DataFrame(values, columns=["cohort", "value"]).groupby("cohort")["value"].mean()
     return {name: f"{x:.3f}" for name, x in [*means.items(), ("mean", means.mean())]}
-
-
-def interval(row, name="c_index", prefix=""):
-    ends = ("low", "high") if name == "c_index" else (f"{name}_low", f"{name}_high")
-    sign = "" if name == "c_index" else "+"
-    value, low, high = (f"{row[prefix + key]:{sign}.3f}" for key in (name, *ends))
-    return f"{value} ({low} to {high})"
-
-
-def comparison(table):
-    """A row for each method of a table from `compare`, `ablate` or `sweep`."""
-    rows = []
-    for method, own in table.groupby("method", sort=False):
-        last, row = own.iloc[-1], {"": method}
-        row |= {x.cohort: f"{x.c_index:.3f}" for x in own.iloc[:-1].itertuples()}
-        row |= {last["cohort"]: interval(last), "difference": interval(last, "difference")}
-        if "network_c_index" in last:
-            row["network alone"] = f"{last['network_c_index']:.3f}"
-            row["its difference"] = interval(last, "difference", "network_")
-        rows.append(row)
-    return rows
 
 
 def show_protocol(name, runs):

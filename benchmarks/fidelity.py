@@ -1,8 +1,10 @@
 """What landmark attention and patch sampling cost in C-index, on simulated sparse signal.
 
 Each model trains on one cohort's slides alone, whose signal is in 3% of about 1,000 patches, and
-is scored on a fresh cohort. The linear branch is off, and TransFusion is the only expert, but for
-the last row. Sampling takes the share that the default takes of 15,000 patches.
+is scored on a fresh cohort. Sampling takes the share that the default takes of 15,000 patches.
+
+The default trains too briefly to learn such a signal by attention, which would hide any loss. So
+the first table is for the network alone, with TransFusion as its only expert, trained for longer.
 
 python benchmarks/fidelity.py [--jobs 2]
 """
@@ -11,19 +13,26 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from measure import in_parallel, show
+from measure import comparison, in_parallel, show
 
 from hypersurv import HyperSurvConfig, simulate_cohort, workflows
 
 PATCHES, SEEDS = 1000, (0, 1, 2)
 SAMPLE = round(PATCHES * HyperSurvConfig().train_patches / 15_000)
-ATTENTION = {"experts": ["trans"], "linear_weight": 0, "train_patches": None}
-CASES = {
-    "exact attention, every patch": ATTENTION | {"attention": "exact"},
-    "landmarks, every patch": ATTENTION,
-    "landmarks, sampled patches": ATTENTION | {"train_patches": SAMPLE},
-    "the default, sampled patches": {"train_patches": SAMPLE},
-}
+EXACT = {"attention": "exact", "train_patches": None}
+LONGER = {"experts": ["trans"], "linear_weight": 0, "lr": 5e-3, "lr_decay": 0.85, "epochs": 8}
+TABLES = (
+    {
+        "longer, exact attention, every patch": LONGER | EXACT,
+        "longer, landmarks, every patch": LONGER | {"train_patches": None},
+        "longer, landmarks, sampled patches": LONGER | {"train_patches": SAMPLE},
+    },
+    {
+        "default, but exact attention and every patch": EXACT,
+        "default, with landmarks and sampled patches": {"train_patches": SAMPLE},
+    },
+)
+CASES = TABLES[0] | TABLES[1]
 
 
 def simulate(folder, name, patients, seed):
@@ -48,18 +57,9 @@ def main():
         cohorts = [(f"{seed}.zarr", 400, seed) for seed in SEEDS] + [("test.zarr", 600, 99)]
         in_parallel(simulate, [(folder, *cohort) for cohort in cohorts], jobs)
         paths = iter(in_parallel(score, [(folder, c, s) for c in CASES for s in SEEDS], jobs))
-        table = workflows.compare({case: [next(paths) for _ in SEEDS] for case in CASES})
-    interval = "{:.3f} ({:.3f} to {:.3f})".format
-    show(
-        [
-            {
-                "model": row.method,
-                "C-index": interval(row.c_index, row.low, row.high),
-                "difference": interval(row.difference, row.difference_low, row.difference_high),
-            }
-            for row in table.itertuples()
-        ]
-    )
+        runs = {case: [next(paths) for _ in SEEDS] for case in CASES}
+        for cases in TABLES:
+            show(comparison(workflows.compare({case: runs[case] for case in cases})))
 
 
 if __name__ == "__main__":

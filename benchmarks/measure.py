@@ -62,3 +62,24 @@ def show(rows):
     names = list(dict.fromkeys(name for row in rows for name in row))
     lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
     print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), end="\n\n", flush=True)
+
+
+def interval(row, name="c_index", prefix=""):
+    ends = ("low", "high") if name == "c_index" else (f"{name}_low", f"{name}_high")
+    sign = "" if name == "c_index" else "+"
+    value, low, high = (f"{row[prefix + key]:{sign}.3f}" for key in (name, *ends))
+    return f"{value} ({low} to {high})"
+
+
+def comparison(table):
+    """A row for each method of a table from `compare`, `ablate` or `sweep`."""
+    rows = []
+    for method, own in table.groupby("method", sort=False):
+        last, row = own.iloc[-1], {"": method}
+        row |= {x.cohort: f"{x.c_index:.3f}" for x in own.iloc[:-1].itertuples()}
+        row |= {last["cohort"]: interval(last), "difference": interval(last, "difference")}
+        if "network_c_index" in last:
+            row["network alone"] = f"{last['network_c_index']:.3f}"
+            row["its difference"] = interval(last, "difference", "network_")
+        rows.append(row)
+    return rows
