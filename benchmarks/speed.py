@@ -1,6 +1,6 @@
 """One patient's training step and prediction on a large simulated bag, against a literal Tri-MoME.
 
-python benchmarks/speed.py [--patches 1500 15000 150000] [--compile]
+python benchmarks/speed.py [--patches 1500 15000 150000] [--compile] [--float32]
 """
 
 import argparse
@@ -75,10 +75,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--patches", type=int, nargs="+", default=[1500, 15_000, 150_000])
     parser.add_argument("--compile", action="store_true", help="compile our attention and gates")
+    parser.add_argument("--float32", action="store_true", help="for a CPU without bfloat16")
     options = parser.parse_args()
+    cases = [case for case, (_, half) in CASES.items() if not (half and options.float32)]
     print(machine(DEVICE))
     for patches in options.patches:
-        results = {case: isolated(measure, case, patches, options.compile) for case in CASES}
+        results = {case: isolated(measure, case, patches, options.compile) for case in cases}
         base = results["literal Tri-MoME"]
         show(
             [
