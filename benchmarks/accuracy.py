@@ -37,7 +37,10 @@ PROTOCOLS = {
     "alone, outcomes shuffled": {"shuffled": True},
 }
 RIVALS = {name: {"config": {"model": name}} for name in ("abmil", "snn", "concat", "mcat")}
-BSS_LOSS = {f"bss_weight {w}": {"config": {"bss_weight": w}} for w in (0.0, 0.3, 3.0)}
+LONGER = {"batch_size": 64, "lr": 5e-3, "lr_decay": 0.85, "epochs": 8}
+BSS_LOSS = {f"bss_weight {w}": {"config": {"bss_weight": w}} for w in (0.0, 0.3, 3.0)} | {
+    f"longer, bss_weight {w}": {"config": LONGER | {"bss_weight": w}} for w in (0.0, 3.0)
+}
 SWEEP = {f"k_t {t} k_p {p}": {"k_t": t, "k_p": p} for t in (8, 16) for p in (32, 16, 64)}
 STUDIES = ("protocols", "rivals", "ablations", "sweep", "bss-loss")
 
@@ -127,12 +130,25 @@ def show_protocol(name, runs):
 
 @torch.no_grad()
 def held_out_bss(folder, stores, options):
+    """Each patient's exact BSS among the patients of their held-out fold."""
     scores = []
     for fold, data in make_plan(stores, **options).splits():
         both = [p for p in data.test_patients if p.slides is not None and p.report is not None]
         observer = HyperSurvNetwork.load(folder / f"fold_{fold}" / "model.ckpt").observe(both)
-        scores.append(boltzmann_semantic_score(observer, torch.stack([*map(report_mean, both)])))
-    return " ".join(f"{x:.3f}" for x in scores) + f", mean {np.mean(scores):.3f}"
+        reference = torch.stack([*map(report_mean, both)])
+        scores.append(boltzmann_semantic_score(observer, reference, reduction="none"))
+    return torch.cat(scores).numpy()
+
+
+def bss_columns(scores, plain):
+    gain = scores - plain
+    low, high = np.quantile(
+        np.random.default_rng(0).choice(gain, (1000, len(gain))).mean(axis=1), [0.025, 0.975]
+    )
+    return {
+        "held-out BSS": f"{scores.mean():.3f}",
+        "its difference": f"{gain.mean():+.3f} ({low:+.3f} to {high:+.3f})",
+    }
 
 
 def show_study(study, rows, stores, out):
@@ -150,10 +166,11 @@ def show_study(study, rows, stores, out):
     else:
         table = workflows.compare({name: [run[0] for run in runs] for name, runs in rows.items()})
         lines, costs = comparison(table), table.groupby("method", sort=False).last()
-        for line, runs, cost in zip(lines, rows.values(), costs.itertuples(), strict=True):
+        for line, cost in zip(lines, costs.itertuples(), strict=True):
             line |= {"parameters": f"{cost.parameters:,.0f}", "training, s": f"{cost.seconds:.0f}"}
-            if study == "bss-loss":
-                line["held-out BSS by fold"] = held_out_bss(*runs[0])
+        if study == "bss-loss":
+            scores = [held_out_bss(*runs[0]) for runs in rows.values()]
+            lines = [x | bss_columns(own, scores[0]) for x, own in zip(lines, scores, strict=True)]
         show(lines)
 
 
