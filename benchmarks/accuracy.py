@@ -183,8 +183,13 @@ def main():
     options = parser.parse_args()
     stores, out = options.stores, options.out
     studies = {study: rows_of(study, stores, out) for study in options.studies}
+    # On the same folds every seed has the same baselines, so only the first fits them.
     tasks = [
-        (*run, study == "protocols", "gpu" if study == "paper" else "cpu")
+        (
+            *run,
+            study == "protocols" and run[2]["seed"] == runs[0][2]["seed"],
+            "gpu" if study == "paper" else "cpu",
+        )
         for study, rows in studies.items()
         for runs in rows.values()
         for run in runs

@@ -1,6 +1,7 @@
 """Peak memory of a whole process that trains and validates the paper preset from a store.
 
-Every layer is routed to TransFusion. Two simulated patients train, and one is validated.
+Every layer is routed to TransFusion. A step on a small simulated bag fills the optimiser's state;
+then one large bag is trained on, and one is validated.
 
 python benchmarks/memory.py [--patches 15000 150000]
 """
@@ -29,11 +30,15 @@ def write(path, patches):
     vectors = random.normal(size=REPORT).astype(np.float16)
     spans = (5 * np.arange(clauses)[:, None] + [0, 4]).astype(np.int32)
     report = Report("word " * clauses, spans, np.zeros(clauses, bool), vectors, vectors.mean(0))
-    bags = ((n, Slide(n, random.standard_normal((patches, WIDTH), np.float32), None)) for n in IDS)
+    sizes = dict(zip(IDS, (64, patches, patches), strict=True))
+    bags = (
+        (name, Slide(name, random.standard_normal((size, WIDTH), np.float32), None))
+        for name, size in sizes.items()
+    )
     with writing_store(path, False) as store:
         outcomes = {name: (1.0 + row, True) for row, name in enumerate(IDS)}
         store.clinical(pd.DataFrame(index=IDS), outcomes, "months", [])
-        store.slides(bags, len(IDS) * patches, WIDTH, "simulated")
+        store.slides(bags, sum(sizes.values()), WIDTH, "simulated")
         genes = pd.DataFrame(random.normal(size=(len(IDS), 1800)), IDS).add_prefix("GENE")
         store.genes(genes, {str(g): list(range(300 * g, 300 * g + 300)) for g in range(6)})
         store.reports(dict.fromkeys(IDS, report), "simulated", english().model_dump(mode="json"))
