@@ -13,7 +13,7 @@ _ASSAY_GROUPS = {"rnaseq": "expression", "cnv": "copy number", "mut": "mutations
 
 def read_gene_groups(path: Path) -> dict[str, list[str]]:
     """Each group's symbols. A table has a column per group, or the columns gene and group."""
-    groups: dict[str, list[int]] = defaultdict(list)
+    groups: dict[str, list[str]] = defaultdict(list)
     if ".gmt" in map(str.lower, path.suffixes):
         for name, *cells in read_cells(path, "\t"):
             groups[name] += cells[1:]
