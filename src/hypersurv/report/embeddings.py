@@ -1,5 +1,6 @@
 """Figures of the BSS study, from a ``bss`` folder. The default reference is the first."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hypersurv.errors import InputError, suggestion
-from hypersurv.report.canvas import GREY, canvas, load_table, plain
+from hypersurv.report.canvas import COLOURS, GREY, canvas, load_table, plain
 from hypersurv.studies.agreement import HOSPITAL_CODE, usual_k
 
 
@@ -67,11 +68,14 @@ def _panels(
 
 
 def _lines(table: pd.DataFrame, x: str, label: str) -> Figure:
-    figure, panels = _panels(table[table["observer"] != HOSPITAL_CODE], 1.9)
+    table = table[table["observer"] != HOSPITAL_CODE]
+    figure, panels = _panels(table, 1.9)
+    # The panels share a legend, and the pooled one lacks the genes.
+    colours = dict(zip(table["observer"].unique(), itertools.cycle(COLOURS)))
     for axes, cohort in panels:
         for name, own in cohort.groupby("observer", sort=False):
-            (line,) = axes.plot(own[x], own["bss"], ".-", label=plain(name))
-            axes.fill_between(own[x], own["low"], own["high"], color=line.get_color(), alpha=0.15)
+            axes.plot(own[x], own["bss"], ".-", color=colours[name], label=plain(name))
+            axes.fill_between(own[x], own["low"], own["high"], color=colours[name], alpha=0.15)
         axes.plot(cohort.groupby(x)["chance"].mean(), ":", color=GREY, label="chance")
         axes.set(xscale="log", ylabel="BSS", ylim=(0, None))
         axes.set_xticks(ticks := cohort[x].unique(), map(str, ticks))
