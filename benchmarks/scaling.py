@@ -49,9 +49,10 @@ def epoch(folder):
             for patient in batch:
                 patient.slides[:]
 
-    taken = seconds(lambda: trainer.fit(HyperSurvModule.from_datamodule(data), data), 1, False)
+    made = []
     return {
-        "set-up and epoch, s": taken,
+        "set-up, s": seconds(lambda: made.append(HyperSurvModule.from_datamodule(data)), 1, False),
+        "epoch, s": seconds(lambda: trainer.fit(made[0], data), 1, warm_up=False),
         "epoch, peak GiB": peak_gib(),
         "reading the bags alone, s": seconds(load, 1, warm_up=False),
     }

@@ -149,8 +149,11 @@ def _typical_norm(rows: Tensor) -> Tensor:
 
 def _shrinkage(rows: Tensor) -> Tensor:
     """``C`` such that ``x − xCᵀC`` damps the leading components, which are mostly not signal."""
-    variance, mixing = torch.linalg.eigh((rows @ rows.T).double())
+    tall = len(rows) > rows.shape[1]  # The smaller product has the same eigenvalues.
+    variance, mixing = torch.linalg.eigh((rows.T @ rows if tall else rows @ rows.T).double())
     threshold = (_SHRINK_FROM * variance.sum()).clamp_min(1e-12)
     variance, mixing = variance[-_COMPONENTS:].clamp_min(1e-9), mixing[:, -_COMPONENTS:]
     removed = 1 - (1 + variance / threshold).rsqrt()
+    if tall:
+        return (mixing * removed.sqrt()).float().T
     return (mixing * (removed / variance).sqrt()).float().T @ rows

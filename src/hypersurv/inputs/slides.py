@@ -11,6 +11,9 @@ from hypersurv.errors import InputError
 from hypersurv.inputs.base import Fitted, Memo, Scaler, inverse
 
 _ROWS_AT_ONCE = 2048
+# Large float64 copies, between the small results that are kept, fragment the heap: memory would
+# grow by one copy for each patient.
+_VALUES_AT_ONCE = 2**13
 _MOMENTS = Memo()
 
 
@@ -22,11 +25,13 @@ def bag_moments(patient: Patient) -> Tensor:
     def compute() -> Tensor:
         total = torch.zeros(2, bag.shape[1], dtype=torch.float64)
         for start in range(0, patient.patches, _ROWS_AT_ONCE):
-            rows = torch.as_tensor(bag[start : start + _ROWS_AT_ONCE]).detach().double()
-            total += torch.stack([rows.sum(dim=0), rows.square().sum(dim=0)]).cpu()
+            block = torch.as_tensor(bag[start : start + _ROWS_AT_ONCE]).detach().cpu()
+            for rows in block.split(max(_VALUES_AT_ONCE // bag.shape[1], 1)):
+                total[0] += (rows := rows.double()).sum(dim=0)
+                total[1] += rows.square().sum(dim=0)
         if not total.isfinite().all():
             raise InputError(f"Patient {patient.id}: the slide features hold NaN or infinity.")
-        return total / patient.patches
+        return total.div_(patient.patches)
 
     return _MOMENTS.get(bag, None, compute)
 
