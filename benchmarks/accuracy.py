@@ -18,11 +18,11 @@ import zarr
 from measure import comparison, in_parallel, show
 
 from hypersurv import HyperSurvNetwork, workflows
-from hypersurv.batch import report_mean
+from hypersurv.core.patient import report_mean
 from hypersurv.functional import boltzmann_semantic_score
-from hypersurv.studies.fitting import fit_model
+from hypersurv.studies.survival.fitting import fit_model
+from hypersurv.workflows.cv import make_plan, run_folds
 from hypersurv.workflows.folder import read_record, run_folder
-from hypersurv.workflows.training import make_plan, run_folds
 from hypersurv.workflows.variants import ABLATIONS
 
 PUBLISHED = {"blca": 0.701, "brca": 0.691, "luad": 0.688, "ucec": 0.757}  # HyperSurv's paper

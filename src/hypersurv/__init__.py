@@ -9,15 +9,15 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hypersurv.batch import Batch, Patient, collate
-    from hypersurv.config import HyperSurvConfig
+    from hypersurv.core.config import HyperSurvConfig
+    from hypersurv.core.errors import HyperSurvWarning, InputError
+    from hypersurv.core.patient import Batch, Patient, collate
+    from hypersurv.core.tokens import Modality, Tokens
     from hypersurv.data.datamodule import CohortDataModule
     from hypersurv.data.simulate import simulate_cohort
-    from hypersurv.errors import HyperSurvWarning, InputError
     from hypersurv.experts.registry import Expert, list_experts, register_expert
-    from hypersurv.module import HyperSurvModule
     from hypersurv.nn.network import HyperSurvNetwork
-    from hypersurv.tokens import Modality, Tokens
+    from hypersurv.training.module import HyperSurvModule
 
 __version__ = version("hypersurv")
 __all__ = [
@@ -39,15 +39,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "batch": ("Batch", "Patient", "collate"),
-    "config": ("HyperSurvConfig",),
+    "core.patient": ("Batch", "Patient", "collate"),
+    "core.config": ("HyperSurvConfig",),
     "data.datamodule": ("CohortDataModule",),
     "data.simulate": ("simulate_cohort",),
-    "errors": ("HyperSurvWarning", "InputError"),
+    "core.errors": ("HyperSurvWarning", "InputError"),
     "experts.registry": ("Expert", "list_experts", "register_expert"),
-    "module": ("HyperSurvModule",),
+    "training.module": ("HyperSurvModule",),
     "nn.network": ("HyperSurvNetwork",),
-    "tokens": ("Modality", "Tokens"),
+    "core.tokens": ("Modality", "Tokens"),
 }
 _SUBMODULES = ("experts", "functional", "metrics", "report", "testing", "workflows")
 

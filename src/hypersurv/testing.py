@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hypersurv.core.tokens import Modality, Tokens
 from hypersurv.experts.registry import Expert, make_expert
-from hypersurv.tokens import Modality, Tokens
 from hypersurv.training.devices import seeded
 
 __all__ = ["check_expert"]

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from hypersurv import InputError
+from hypersurv.core.origin import Geometry
 from hypersurv.data.readers.slides import check_slides, find_slides, read_slide
-from hypersurv.origin import Geometry
 
 FEATURES = np.arange(12, dtype=np.float32).reshape(3, 4)
 COORDS = np.array([[0, 0], [512, 0], [0, 512]])

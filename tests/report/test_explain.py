@@ -10,11 +10,11 @@ from helpers import QUICK, cli
 from sklearn.metrics import roc_auc_score
 
 from hypersurv import simulate_cohort, workflows
+from hypersurv.core.origin import Geometry
 from hypersurv.data.cohort import Cohort
-from hypersurv.origin import Geometry
 from hypersurv.report.tiles import geojson
-from hypersurv.studies.explanation import attention, contributions
-from hypersurv.studies.models import Ensemble
+from hypersurv.studies.explain.explanation import attention, contributions
+from hypersurv.studies.survival.ensemble import Ensemble
 
 
 def test_planted_patches_and_genes_rank_first():

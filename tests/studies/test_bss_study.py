@@ -13,9 +13,9 @@ from statsmodels.stats.inter_rater import cohens_kappa
 
 from hypersurv import workflows
 from hypersurv.functional import boltzmann_semantic_score
-from hypersurv.studies import agreement, associations
-from hypersurv.studies.retrieval import retrieval
-from hypersurv.studies.spaces import Sample
+from hypersurv.studies.bss import agreement, associations
+from hypersurv.studies.bss.retrieval import retrieval
+from hypersurv.studies.bss.spaces import Sample
 
 
 @pytest.mark.parametrize("top", [1, 3, 5])

@@ -8,8 +8,8 @@ from lifelines import CoxPHFitter
 from sksurv.metrics import concordance_index_censored
 
 from hypersurv import workflows
-from hypersurv.studies.clinical import hazard_ratios
-from hypersurv.studies.comparison import Run, compare_methods
+from hypersurv.studies.survival.clinical import hazard_ratios
+from hypersurv.studies.survival.comparison import Run, compare_methods
 
 
 def simulated(count, seed):

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hypersurv.cli import cohorts, models, studies
-from hypersurv.errors import HyperSurvWarning, InputError
+from hypersurv.core.errors import HyperSurvWarning, InputError
 
 
 class _Commands(click.Group):

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from hypersurv import defaults
 from hypersurv.cli import options
+from hypersurv.core import defaults
 
 
 @click.command()

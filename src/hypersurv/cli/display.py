@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from hypersurv.errors import listing
+from hypersurv.core.errors import listing
 from hypersurv.report import tables
 
 

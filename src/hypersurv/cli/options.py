@@ -46,7 +46,7 @@ def hardware(command: Command) -> Command:
     @click.option("--workers", default=0, type=click.IntRange(0), help="Loader processes a device.")
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        from hypersurv.studies.hardware import Hardware
+        from hypersurv.training.hardware import Hardware
 
         names = "accelerator", "devices", "strategy", "precision", "workers"
         chosen = Hardware(*map(options.pop, names))

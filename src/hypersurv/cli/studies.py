@@ -86,7 +86,7 @@ def bss(**given: Any) -> None:
     from hypersurv import workflows
     from hypersurv.cli import display
     from hypersurv.report.tables import rounded
-    from hypersurv.studies.agreement import usual_k
+    from hypersurv.studies.bss.agreement import usual_k
 
     scores = workflows.bss(**given)["scores"]
     k = usual_k(scores["k"])

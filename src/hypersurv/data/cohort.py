@@ -13,15 +13,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hypersurv.batch import MODALITIES, Patient, keep_modalities
+from hypersurv.core.errors import InputError, listing, suggestion, warn
+from hypersurv.core.origin import UNKNOWN, GenePanel, GeneValues, Origin
+from hypersurv.core.patient import MODALITIES, Patient, keep_modalities
 from hypersurv.data.readers.identifiers import Matcher
 from hypersurv.data.readers.layouts import find_endpoint
 from hypersurv.data.readers.outcomes import read_outcomes
 from hypersurv.data.store import Store
 from hypersurv.data.subset import rows_where
-from hypersurv.errors import InputError, listing, suggestion, warn
 from hypersurv.functional.curves import median_follow_up
-from hypersurv.origin import UNKNOWN, GenePanel, GeneValues, Origin
 from hypersurv.text.lexicon import Lexicon
 
 # An array smaller than this is read once and kept, so that small cohorts pay no cost per patient.

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from hypersurv.batch import Patient, collate, sample_patches
+from hypersurv.core.errors import InputError, listing
+from hypersurv.core.patient import Patient, collate, sample_patches
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.folds import NO_FOLD, assign_folds, cut_validation
-from hypersurv.errors import InputError, listing
 
 _DATA = ("cohorts", "train_patients", "val_patients", "test_patients")
 

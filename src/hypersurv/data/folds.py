@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from hypersurv.core.errors import InputError, listing, warn
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.readers.identifiers import Matcher
 from hypersurv.data.readers.tables import find_column, first_column, read_table
-from hypersurv.errors import InputError, listing, warn
 
 FOLDS = 5
 NO_FOLD = -1

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hypersurv.core.errors import InputError
+from hypersurv.core.origin import Geometry
 from hypersurv.data.readers.slides import Slide
 from hypersurv.data.store import Report, writing_store
-from hypersurv.errors import InputError
-from hypersurv.origin import Geometry
 from hypersurv.text.lexicon import english
 
 _GROUPS, _GENES_PER_GROUP = 6, 12

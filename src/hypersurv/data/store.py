@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 from numpy.typing import DTypeLike, NDArray
 from zarr.codecs import Crc32cCodec
 
+from hypersurv.core.errors import InputError
 from hypersurv.data.readers.slides import Slide
-from hypersurv.errors import InputError
 
 FORMAT_VERSION = 1
 _MANIFEST = "hypersurv"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hypersurv.core.errors import InputError, listing
 from hypersurv.data.readers.tables import find_column, to_number
-from hypersurv.errors import InputError, listing
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 

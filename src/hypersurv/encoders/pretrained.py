@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import nn
 
-from hypersurv.errors import InputError
+from hypersurv.core.errors import InputError
 
 
 def load(kind: Any, name: str, **options: Any) -> Any:

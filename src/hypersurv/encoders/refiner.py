@@ -5,8 +5,8 @@ import textwrap
 import torch
 import transformers
 
+from hypersurv.core.errors import InputError
 from hypersurv.encoders.pretrained import best_device, fingerprint, load
-from hypersurv.errors import InputError
 
 PLACEHOLDER = "{report}"
 PROMPT = f"""\

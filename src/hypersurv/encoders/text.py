@@ -15,10 +15,10 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
+from hypersurv.core.files import replacing
+from hypersurv.core.progress import track
 from hypersurv.data.store import Report
 from hypersurv.encoders.pretrained import best_device, fingerprint, load
-from hypersurv.files import replacing
-from hypersurv.progress import track
 from hypersurv.text.clauses import Span, blank, clause_texts, matches, split_clauses
 from hypersurv.text.lexicon import Lexicon
 

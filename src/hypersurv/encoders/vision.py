@@ -4,8 +4,8 @@ import torch
 import transformers
 from torch import Tensor
 
+from hypersurv.core.errors import InputError
 from hypersurv.encoders.pretrained import best_device, fingerprint, load
-from hypersurv.errors import InputError
 
 
 class VisionEncoder:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from hypersurv.errors import InputError, suggestion
-from hypersurv.tokens import Tokens
+from hypersurv.core.errors import InputError, suggestion
+from hypersurv.core.tokens import Tokens
 
 ENTRY_POINTS = "hypersurv.experts"
 

@@ -1,7 +1,7 @@
 """SkipFusion."""
 
+from hypersurv.core.tokens import Tokens
 from hypersurv.experts.registry import Expert, register_expert
-from hypersurv.tokens import Tokens
 
 
 @register_expert("skip")

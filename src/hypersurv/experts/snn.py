@@ -3,9 +3,9 @@
 import torch
 from torch import nn
 
+from hypersurv.core.tokens import Modality, Tokens, masked_mean
 from hypersurv.experts.norm import RMSNorm
 from hypersurv.experts.registry import Expert, register_expert
-from hypersurv.tokens import Modality, Tokens, masked_mean
 
 
 @register_expert("snn")

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hypersurv.errors import InputError
+from hypersurv.core.errors import InputError
+from hypersurv.core.tokens import Tokens
 from hypersurv.experts.registry import Expert, register_expert
-from hypersurv.tokens import Tokens
 
 
 @register_expert("trans")

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hypersurv.errors import InputError, warn
+from hypersurv.core.errors import InputError, warn
 from hypersurv.functional.neighbours import distances, nearest
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hypersurv.errors import InputError, warn
+from hypersurv.core.errors import InputError, warn
 from hypersurv.functional.likelihood import as_flags
 
 _TIED = 1e-8

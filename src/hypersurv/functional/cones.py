@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hypersurv.errors import InputError
+from hypersurv.core.errors import InputError
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # geoopt still uses torch.jit.script.

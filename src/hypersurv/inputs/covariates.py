@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypersurv.batch import Patient
-from hypersurv.columns import is_missing, names_outcome, normal
-from hypersurv.errors import InputError, listing, suggestion, warn
+from hypersurv.core.columns import is_missing, names_outcome, normal
+from hypersurv.core.errors import InputError, listing, suggestion, warn
+from hypersurv.core.patient import Patient
 from hypersurv.inputs.base import Fitted, Scaler
 
 _NUMBER = re.compile(r"[<>]?=?\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\+?")

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypersurv.batch import MODALITIES, Patient, patient_number
-from hypersurv.columns import normal
-from hypersurv.config import HyperSurvConfig
-from hypersurv.errors import InputError, listing
+from hypersurv.core.columns import normal
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.errors import InputError, listing
+from hypersurv.core.origin import UNKNOWN, GeneValues, same_encoder, time_factor
+from hypersurv.core.patient import MODALITIES, Patient, patient_number
 from hypersurv.functional.curves import bin_edges, time_bins
 from hypersurv.functional.likelihood import life_table_logits
 from hypersurv.functional.ridge import cox_loss, ridge_fit, squared_loss
@@ -22,7 +23,6 @@ from hypersurv.inputs.genes import GeneInputs
 from hypersurv.inputs.linear import COVARIATE_PRIOR, PRIORS, Design, LinearModel, slide_prior
 from hypersurv.inputs.reports import EncodedReport, ReportInputs
 from hypersurv.inputs.slides import SlideInputs, bag_moments, check_width
-from hypersurv.origin import UNKNOWN, GeneValues, same_encoder, time_factor
 from hypersurv.text.lexicon import english, load_lexicon
 
 # The share of the auxiliary score's variance that the modalities are not expected to explain.

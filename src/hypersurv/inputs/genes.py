@@ -8,11 +8,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from hypersurv.batch import Patient
-from hypersurv.columns import ASSAY, gene_symbol
-from hypersurv.errors import InputError
+from hypersurv.core.columns import ASSAY, gene_symbol
+from hypersurv.core.errors import InputError
+from hypersurv.core.origin import GenePanel, GeneValues
+from hypersurv.core.patient import Patient
 from hypersurv.inputs.base import Fitted
-from hypersurv.origin import GenePanel, GeneValues
 
 UNGROUPED = "(no group)"
 _KNOTS = 64

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hypersurv.batch import Patient
-from hypersurv.errors import InputError
+from hypersurv.core.errors import InputError
+from hypersurv.core.patient import Patient
 from hypersurv.inputs.base import Blocks, Fitted, Scaler, Sparse, inverse
 from hypersurv.inputs.slides import check_width
 from hypersurv.text.clauses import assign_tokens

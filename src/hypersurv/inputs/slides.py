@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from hypersurv.batch import Patient
-from hypersurv.errors import InputError
+from hypersurv.core.errors import InputError
+from hypersurv.core.patient import Patient
 from hypersurv.inputs.base import Fitted, Memo, Scaler, inverse
 
 _ROWS_AT_ONCE = 2048

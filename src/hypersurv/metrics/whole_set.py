@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torchmetrics import Metric
 
-from hypersurv.errors import InputError, listing
+from hypersurv.core.errors import InputError, listing
 
 # A repeat was computed in another batch, so it may differ by rounding, in bfloat16 too.
 _REPEAT_TOLERANCE = 0.02

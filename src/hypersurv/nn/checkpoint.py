@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from hypersurv.config import HyperSurvConfig
-from hypersurv.errors import InputError
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.errors import InputError
 from hypersurv.inputs.fitted import Inputs
 
 FORMAT_VERSION = 1

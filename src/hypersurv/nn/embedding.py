@@ -7,14 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from hypersurv.config import HyperSurvConfig
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.tokens import Modality, Tokens
 from hypersurv.inputs.base import Sparse
 from hypersurv.inputs.fitted import Inputs
 from hypersurv.inputs.genes import GeneInputs
 from hypersurv.inputs.reports import ReportInputs
 from hypersurv.inputs.slides import SlideInputs
 from hypersurv.nn.parts import Part
-from hypersurv.tokens import Modality, Tokens
 
 # Adam moves every weight about equally fast, so an input's scale sets how fast it is learned.
 _GENE_GAIN, _CLAUSE_GAIN, _TERM_GAIN, _FACT_GAIN = 5.0, 0.25, 3.0, 2.0

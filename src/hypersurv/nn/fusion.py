@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from hypersurv.config import HyperSurvConfig
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.tokens import Modality, Tokens
 from hypersurv.functional.cones import bounded, cone_excess, half_aperture, lift
 from hypersurv.nn.trimome import TriMoME
-from hypersurv.tokens import Modality, Tokens
 
 _SCORE_GAIN = 32.0
 

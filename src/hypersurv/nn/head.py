@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from hypersurv.config import HyperSurvConfig
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.tokens import Modality, Tokens, masked_mean
 from hypersurv.functional.curves import time_bins
 from hypersurv.functional.likelihood import patient_nll
 from hypersurv.inputs.fitted import Encoded, Inputs
 from hypersurv.nn.fusion import Readout
-from hypersurv.tokens import Modality, Tokens, masked_mean
 
 # The fused read-out has the most room to overfit, so beside the modalities' own it learns slowest.
 _FUSED_GAIN, _UNIMODAL_GAIN = 0.2, 0.5

@@ -11,10 +11,11 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hypersurv.batch import Batch, Patient, collate, report_mean
-from hypersurv.config import HyperSurvConfig
-from hypersurv.errors import InputError, listing
-from hypersurv.files import replacing
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.errors import InputError, listing
+from hypersurv.core.files import replacing
+from hypersurv.core.patient import Batch, Patient, collate, report_mean
+from hypersurv.core.tokens import Modality
 from hypersurv.functional.bss import smooth_bss_loss
 from hypersurv.functional.curves import curve_risk, survival_curve
 from hypersurv.inputs.fitted import Encoded, Inputs
@@ -26,7 +27,6 @@ from hypersurv.nn.head import HazardHead, Known
 from hypersurv.nn.parts import Part, pack, split_bag
 from hypersurv.nn.rivals import RIVAL_MODALITIES, CoAttention, Concatenation
 from hypersurv.nn.trimome import Gate, recentre
-from hypersurv.tokens import Modality
 
 
 @dataclass

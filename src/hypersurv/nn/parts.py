@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from hypersurv.core.origin import Rows
 from hypersurv.inputs.fitted import Encoded
-from hypersurv.origin import Rows
 
 # A part takes runs from all over its bag: each sees the whole slide, and reads few chunks.
 _RUNS_PER_PART = 16

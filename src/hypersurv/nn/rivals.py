@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hypersurv.config import HyperSurvConfig
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.tokens import Modality, Tokens
 from hypersurv.nn.fusion import Readout, attention_pool
-from hypersurv.tokens import Modality, Tokens
 
 RIVAL_MODALITIES = {"abmil": ["slides"], "snn": ["genes"], "mcat": ["slides", "genes"]}
 

@@ -9,11 +9,11 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hypersurv.config import HyperSurvConfig
-from hypersurv.errors import InputError
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.errors import InputError
+from hypersurv.core.tokens import Modality, Tokens, masked_mean
 from hypersurv.experts.norm import RMSNorm
 from hypersurv.experts.registry import make_expert
-from hypersurv.tokens import Modality, Tokens, masked_mean
 
 
 class Gate(nn.Module):

@@ -12,8 +12,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hypersurv.errors import InputError, suggestion
-from hypersurv.files import unquote
+from hypersurv.core.errors import InputError, suggestion
+from hypersurv.core.files import unquote
 
 BLUE, RED, GREY = "#0072b2", "#d55e00", "#6b7280"
 COLOURS = (BLUE, RED, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", GREY, "#000000")

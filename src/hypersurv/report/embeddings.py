@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hypersurv.errors import InputError, suggestion
+from hypersurv.core.errors import InputError, suggestion
 from hypersurv.report.canvas import COLOURS, GREY, canvas, load_table, plain
-from hypersurv.studies.agreement import HOSPITAL_CODE, usual_k
+from hypersurv.studies.bss.agreement import HOSPITAL_CODE, usual_k
 
 
 def bss_by_k(study: str | Path, reference: str | None = None) -> Figure:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hypersurv.errors import listing
-from hypersurv.files import safe_name
+from hypersurv.core.errors import listing
+from hypersurv.core.files import safe_name
 from hypersurv.report import patient as draw
 from hypersurv.report.html import Page
-from hypersurv.studies.explanation import Explanation, SlideView
+from hypersurv.studies.explain.explanation import Explanation, SlideView
 
 _TOP_PATCHES = 10
 _PHRASE = 160

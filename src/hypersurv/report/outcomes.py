@@ -17,7 +17,7 @@ from hypersurv.report.canvas import (
     plain,
 )
 from hypersurv.report.tables import ranked, time_label
-from hypersurv.studies.scores import kaplan_meier
+from hypersurv.studies.survival.scores import kaplan_meier
 
 
 def concordance(run: str | Path, cohort: str | None = None) -> Figure:

@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from hypersurv.batch import MODALITIES
-from hypersurv.files import safe_name
+from hypersurv.core.files import safe_name
+from hypersurv.core.patient import MODALITIES
 from hypersurv.report import embeddings, outcomes, training
 from hypersurv.report.canvas import load_json
 from hypersurv.report.html import Page
 from hypersurv.report.tables import other_scores, score_cells, verdict, with_interval
-from hypersurv.studies.agreement import usual_k
+from hypersurv.studies.bss.agreement import usual_k
 
 
 def run_page(

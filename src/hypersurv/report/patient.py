@@ -11,7 +11,7 @@ from matplotlib.patches import Circle
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from numpy.typing import ArrayLike
 
-from hypersurv.errors import InputError
+from hypersurv.core.errors import InputError
 from hypersurv.report.canvas import BLUE, GREY, RED, canvas, plain
 from hypersurv.report.tables import time_label
 from hypersurv.report.tiles import squares

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
-from hypersurv.errors import InputError
-from hypersurv.origin import Geometry
+from hypersurv.core.errors import InputError
+from hypersurv.core.origin import Geometry
 
 _CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
 _LONE_TILE = 256.0

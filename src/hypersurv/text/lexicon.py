@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from hypersurv.errors import InputError
+from hypersurv.core.errors import InputError
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from torch import Tensor
 
-from hypersurv.errors import InputError
+from hypersurv.core.errors import InputError
 
 
 def check_trainer(trainer: L.Trainer) -> None:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
-from hypersurv.batch import Batch, report_mean
-from hypersurv.errors import InputError, listing, warn
+from hypersurv.core.errors import InputError, listing, warn
+from hypersurv.core.patient import Batch, report_mean
 from hypersurv.functional.bss import chance_scores, query_scores
 from hypersurv.functional.concordance import concordance_index
 from hypersurv.functional.neighbours import nearest

@@ -1,13 +1,16 @@
 """One function for each command. Their keyword arguments are the commands' flags."""
 
-from hypersurv.studies.hardware import Hardware
-from hypersurv.workflows.applying import evaluate, predict
-from hypersurv.workflows.building import build, inspect
-from hypersurv.workflows.comparing import compare
-from hypersurv.workflows.explaining import explain
+from hypersurv.training.hardware import Hardware
+from hypersurv.workflows.bss import bss
+from hypersurv.workflows.build import build, inspect
+from hypersurv.workflows.compare import compare
+from hypersurv.workflows.cv import cv
+from hypersurv.workflows.demo import demo
+from hypersurv.workflows.evaluate import evaluate
+from hypersurv.workflows.explain import explain
+from hypersurv.workflows.predict import predict
 from hypersurv.workflows.preparing import extract, refine
-from hypersurv.workflows.semantics import bss
-from hypersurv.workflows.training import cv, demo, train
+from hypersurv.workflows.train import train
 from hypersurv.workflows.variants import ablate, sweep
 
 __all__ = [

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from hypersurv.errors import InputError, listing
-from hypersurv.files import write_csv, write_json, write_text
+from hypersurv.core.errors import InputError, listing
+from hypersurv.core.files import write_csv, write_json, write_text
 
 RECORD = "run.json"
 _CHECKPOINTS = ("model.ckpt", "last.ckpt", "fold_*/model.ckpt", "fold_*/last.ckpt")

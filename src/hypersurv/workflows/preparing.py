@@ -13,13 +13,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from hypersurv import defaults
+from hypersurv.core import defaults
+from hypersurv.core.errors import InputError, listing, warn
+from hypersurv.core.files import refuse_existing, replacing, write_csv, write_text
+from hypersurv.core.progress import track
 from hypersurv.data.readers.reports import WRITTEN_BY, read_reports
 from hypersurv.data.readers.slides import list_files
 from hypersurv.encoders.tiling import SUFFIXES, WholeSlide
-from hypersurv.errors import InputError, listing, warn
-from hypersurv.files import refuse_existing, replacing, write_csv, write_text
-from hypersurv.progress import track
 
 logger = logging.getLogger("hypersurv")
 TileEncoder = Callable[[Tensor], Tensor]

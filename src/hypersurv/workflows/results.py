@@ -8,10 +8,10 @@ import pandas as pd
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.readers.tables import find_column
 from hypersurv.report.pages import run_page
-from hypersurv.studies.clinical import clinical_tables
-from hypersurv.studies.models import Ensemble
-from hypersurv.studies.predictions import Predictions
-from hypersurv.studies.scores import score
+from hypersurv.studies.survival.clinical import clinical_tables
+from hypersurv.studies.survival.ensemble import Ensemble
+from hypersurv.studies.survival.predictions import Predictions
+from hypersurv.studies.survival.scores import score
 from hypersurv.workflows.folder import RunFolder
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from hypersurv.batch import MODALITIES
-from hypersurv.config import HyperSurvConfig, resolve_config
-from hypersurv.errors import InputError
-from hypersurv.studies.comparison import Run, compare_methods
-from hypersurv.studies.hardware import Hardware
-from hypersurv.studies.predictions import BRANCH
-from hypersurv.workflows.comparing import read_runs, write_comparison
+from hypersurv.core.config import HyperSurvConfig, resolve_config
+from hypersurv.core.errors import InputError
+from hypersurv.core.patient import MODALITIES
+from hypersurv.studies.survival.comparison import Run, compare_methods
+from hypersurv.studies.survival.predictions import BRANCH
+from hypersurv.training.hardware import Hardware
+from hypersurv.workflows.compare import read_runs, write_comparison
+from hypersurv.workflows.cv import Stores, make_plan, run_folds
 from hypersurv.workflows.folder import differences, read_record, run_folder
-from hypersurv.workflows.training import Stores, make_plan, run_folds
 
 log = logging.getLogger("hypersurv")
 Variants = Mapping[str, Mapping[str, Any]]

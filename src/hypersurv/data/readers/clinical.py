@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from hypersurv.columns import ASSAY, is_missing
+from hypersurv.core.columns import ASSAY, is_missing
+from hypersurv.core.errors import InputError, listing, warn
 from hypersurv.data.readers.identifiers import ID_COLUMNS, canonical
 from hypersurv.data.readers.layouts import find_outcome
 from hypersurv.data.readers.outcomes import OutcomeColumns, read_outcomes
 from hypersurv.data.readers.tables import find_column, first_column, read_table
-from hypersurv.errors import InputError, listing, warn
 
 _SLIDE_COLUMNS = ("slide_id", "slide", "slide_name", "filename", "file_name", "file")
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from hypersurv.core.errors import InputError, listing
 from hypersurv.data.readers.clinical import patient_column
 from hypersurv.data.readers.slides import load_arrays
 from hypersurv.data.readers.tables import read_table, to_number
-from hypersurv.errors import InputError, listing
 
 Embeddings = tuple[list[str] | None, NDArray[np.float64]]
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from hypersurv.columns import ASSAY, gene_symbol
+from hypersurv.core.columns import ASSAY, gene_symbol
+from hypersurv.core.errors import InputError, listing, warn
 from hypersurv.data.readers.tables import first_column, read_cells, read_table
-from hypersurv.errors import InputError, listing, warn
 
 _ASSAY_GROUPS = {"rnaseq": "expression", "cnv": "copy number", "mut": "mutations"}
 

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hypersurv.columns import ASSAY, is_missing, names_outcome, normal
+from hypersurv.core.columns import ASSAY, is_missing, names_outcome, normal
+from hypersurv.core.errors import InputError, listing
 from hypersurv.data.readers.identifiers import ID_COLUMNS, Matcher, sample_type
 from hypersurv.data.readers.limits import check_limit
 from hypersurv.data.readers.tables import first_column, read_rows, to_number
-from hypersurv.errors import InputError, listing
 
 _SYMBOL_COLUMNS = ("hugo_symbol", "gene_symbol", "symbol", "gene_name", "gene")
 _NOT_GENES = {*ID_COLUMNS, "", "slide_id", "site", "age", "sex", "gender", "is_female", "stage"}

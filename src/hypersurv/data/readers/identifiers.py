@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hypersurv.errors import InputError, listing
+from hypersurv.core.errors import InputError, listing
 
 ID_COLUMNS = (
     *("patient_id", "patient", "case_submitter_id", "cases_submitter_id", "submitter_id"),

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from hypersurv.columns import normal
+from hypersurv.core.columns import normal
+from hypersurv.core.errors import InputError, listing, warn
+from hypersurv.core.origin import DAYS, UNKNOWN
 from hypersurv.data.readers.outcomes import OutcomeColumns, unit_in_name
 from hypersurv.data.readers.tables import find_column, first_column
-from hypersurv.errors import InputError, listing, warn
-from hypersurv.origin import DAYS, UNKNOWN
 
 # Source, time column, event column, what a 1 means, unit.
 _LAYOUTS = (

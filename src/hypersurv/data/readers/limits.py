@@ -1,6 +1,6 @@
 """The largest inputs that are read. Each lies well above real data."""
 
-from hypersurv.errors import InputError
+from hypersurv.core.errors import InputError
 
 LIMITS = {
     "patches": 5_000_000,

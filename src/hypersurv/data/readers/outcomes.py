@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from hypersurv.columns import is_missing, normal
+from hypersurv.core.columns import is_missing, normal
+from hypersurv.core.errors import InputError, listing
+from hypersurv.core.origin import DAYS, UNKNOWN
 from hypersurv.data.readers.tables import to_number
-from hypersurv.errors import InputError, listing
-from hypersurv.origin import DAYS, UNKNOWN
 
 _WORDS = dict.fromkeys(
     {"dead", "deceased", "died", "death", "event", "progression", "progressed", "recurred"}

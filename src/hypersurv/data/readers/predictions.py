@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hypersurv.columns import normal
+from hypersurv.core.columns import normal
+from hypersurv.core.errors import InputError, listing
 from hypersurv.data.readers.clinical import patient_column
 from hypersurv.data.readers.identifiers import canonical
 from hypersurv.data.readers.tables import first_column, read_table, to_number
-from hypersurv.errors import InputError, listing
 
 _RISKS = ("risk", "risk_score", "score", "prediction")
 _TEXT = ("cohort", "risk_group", "modalities")

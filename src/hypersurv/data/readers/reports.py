@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pypdf
 
-from hypersurv.columns import is_missing
+from hypersurv.core.columns import is_missing
+from hypersurv.core.errors import InputError, listing
 from hypersurv.data.readers.clinical import patient_column
 from hypersurv.data.readers.limits import LIMITS, check_limit
 from hypersurv.data.readers.slides import list_files
 from hypersurv.data.readers.tables import first_column, read_table
-from hypersurv.errors import InputError, listing
 
 _TEXT_COLUMNS = ("text", "report", "report_text", "pathology_report")
 WRITTEN_BY = "written_by_model"

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hypersurv.core.errors import InputError, listing
+from hypersurv.core.origin import UNKNOWN, Geometry
+from hypersurv.core.progress import track
 from hypersurv.data.readers.limits import check_limit
-from hypersurv.errors import InputError, listing
-from hypersurv.origin import UNKNOWN, Geometry
-from hypersurv.progress import track
 
 _SUFFIXES = (".h5", ".hdf5", ".pt", ".npy")
 _FEATURE_KEYS = ("features", "feats")

@@ -16,9 +16,9 @@ from typing import IO, Any
 import fsspec
 import pandas as pd
 
-from hypersurv.columns import is_missing, normal
-from hypersurv.errors import InputError, listing, suggestion, warn
-from hypersurv.files import unquote
+from hypersurv.core.columns import is_missing, normal
+from hypersurv.core.errors import InputError, listing, suggestion, warn
+from hypersurv.core.files import unquote
 
 _SAMPLE_ROWS = 50
 _COMMA_NUMBER = re.compile(r"[+-]?(?:\d{1,3}(?:\.\d{3})+|\d+),\d+(?:[eE][+-]?\d+)?")

@@ -1,0 +1,100 @@
+"""What travels with a stored patient so that a model can check and align its features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, overload
+
+from torch import Tensor
+
+from hypersurv.core.errors import InputError
+
+if TYPE_CHECKING:
+    from hypersurv.text.lexicon import Lexicon
+
+UNKNOWN = "unknown"
+DAYS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+
+
+class Rows(Protocol):
+    """A matrix that may stay on disk until rows are asked for. A tensor is one."""
+
+    @property
+    def shape(self) -> Sequence[int]:
+        """Rows and width."""
+
+    def __getitem__(self, rows: Any, /) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a cohort's features were made."""
+
+    time_unit: str = UNKNOWN
+    slide_encoder: str = UNKNOWN
+    text_encoder: str = UNKNOWN
+    lexicon: "Lexicon | None" = None
+    outcome_columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """What a slide's coordinates mean. They are the patches' top left corners.
+
+    Attributes:
+        unit: ``"px"`` for level-0 pixels, or ``"um"`` for micrometres.
+        tile: A patch's side, in that unit.
+        mpp: Micrometres per level-0 pixel.
+        width: The slide's width, in that unit.
+        height: The slide's height, in that unit.
+    """
+
+    unit: str = "px"
+    tile: float | None = None
+    mpp: float | None = None
+    width: float | None = None
+    height: float | None = None
+
+
+@dataclass(frozen=True)
+class GenePanel:
+    """A cohort's gene columns, and the columns of each named group."""
+
+    names: tuple[str, ...]
+    groups: dict[str, list[int]] = field(hash=False)
+
+
+@dataclass(eq=False)
+class GeneValues(Sequence[Tensor]):
+    """One patient's genes by name. As a sequence it is one vector per group."""
+
+    values: Tensor
+    panel: GenePanel
+
+    def __len__(self) -> int:
+        return len(self.panel.groups)
+
+    @overload
+    def __getitem__(self, index: int) -> Tensor: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Tensor]: ...
+    def __getitem__(self, index: int | slice) -> Tensor | Sequence[Tensor]:
+        return [self.values[columns] for columns in self.panel.groups.values()][index]
+
+
+def time_factor(unit: str, target: str) -> float:
+    """What times in ``unit`` are multiplied by to be in ``target``."""
+    if unit == target:
+        return 1.0
+    if UNKNOWN in (unit, target):
+        raise InputError(
+            f"Times in the unit {unit!r} cannot be converted to {target!r}. "
+            "Build each cohort with --time-unit."
+        )
+    return DAYS[unit] / DAYS[target]
+
+
+def same_encoder(first: str, second: str) -> bool:
+    """Whether two identities, ``name`` or ``name@weights``, are one encoder."""
+    if "@" in first and "@" in second:
+        return first.rpartition("@")[2] == second.rpartition("@")[2]
+    return first.casefold() == second.casefold()

@@ -1,0 +1,180 @@
+"""Patients, and batches of them."""
+
+import hashlib
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from numbers import Integral
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from hypersurv.core.errors import InputError
+from hypersurv.core.origin import GeneValues, Origin, Rows
+
+MODALITIES = ("slides", "genes", "reports")
+
+
+@dataclass(eq=False)
+class Patient:
+    """One patient. Everything but the identifier may be missing.
+
+    Args:
+        id: Text or a whole number, different for every patient.
+        time: Time to the event or to censoring.
+        event: True when the event was observed.
+        slides: ``(patches, width)`` features of all the patient's slides. Anything with a
+            ``shape`` that returns a tensor for a slice or a tensor of rows will do, so a bag can
+            stay on disk.
+        genes: One vector per gene group. NaN marks a missing value.
+        report: ``(clauses, width)`` embeddings of the report.
+        coords: ``(patches, 2)`` positions of the patches, for experts that use them.
+        slide_index: ``(patches,)`` numbers that say which slide each patch is from.
+        text: The report itself, from which negation, words and stated facts are read.
+        spans: The character offsets in ``text`` of each row of ``report``.
+        negated: ``(clauses,)`` flags, used when there is no ``text`` with ``spans``.
+        reference: The report's embedding for BSS. The default is the mean of ``report``.
+        covariates: Clinical values by name. The config chooses among them.
+        cohort: The cohort's name, when several train together.
+        origin: The encoders and time unit of a stored cohort. Leave it unset.
+    """
+
+    id: str | int
+    _: KW_ONLY
+    time: float | None = None
+    event: bool | None = None
+    slides: Rows | None = None
+    genes: Sequence[Tensor] | None = None
+    report: Tensor | None = None
+    coords: Rows | None = None
+    slide_index: Tensor | None = None
+    text: str | None = None
+    spans: tuple[tuple[int, int], ...] | None = None
+    negated: Tensor | None = None
+    reference: Tensor | None = None
+    covariates: Mapping[str, Any] = field(default_factory=dict)
+    cohort: str = ""
+    origin: Origin | None = None
+
+    def __post_init__(self) -> None:
+        self._check_outcome()
+        for name in ("slides", "report"):
+            rows = getattr(self, name)
+            if rows is not None and len(rows.shape) != 2:
+                raise self._error(f"{name} must be (n, width), not {tuple(rows.shape)}")
+            if rows is not None and rows.shape[0] == 0:
+                setattr(self, name, None)
+        for name in ("coords", "slide_index"):
+            rows = getattr(self, name)
+            if rows is not None and rows.shape[0] != self.patches:
+                raise self._error(f"{name} has {rows.shape[0]} rows for {self.patches} patches")
+        if self.spans is not None and not isinstance(self.spans, tuple):
+            self.spans = tuple((int(start), int(end)) for start, end in self.spans)
+        for name in ("spans", "negated"):
+            rows = getattr(self, name)
+            if rows is not None and self.report is not None and len(rows) != len(self.report):
+                raise self._error(f"{name} has {len(rows)} rows for {len(self.report)} clauses")
+        if self.genes is not None and not isinstance(self.genes, GeneValues):
+            self.genes = [torch.as_tensor(group) for group in self.genes] or None
+            if any(group.ndim != 1 for group in self.genes or ()):
+                raise self._error("genes must be a list with one vector per group")
+
+    def _check_outcome(self) -> None:
+        if (self.time is None) != (self.event is None):
+            raise self._error("give both time and event, or neither")
+        if self.time is not None:
+            self.time = float(self.time)
+            if not 0 <= self.time < math.inf:
+                raise self._error(f"time must be finite and not negative, but is {self.time}")
+            if self.event not in (0, 1):
+                raise self._error(f"event must be true or false, but is {self.event!r}")
+            self.event = bool(self.event)
+
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"Patient {self.id}: {problem}.")
+
+    @property
+    def patches(self) -> int:
+        """The size of the bag."""
+        return 0 if self.slides is None else self.slides.shape[0]
+
+
+def patient_number(identifier: str | int) -> int:
+    """The int64 that stands for a patient in tensors: the identifier itself, or its hash."""
+    if isinstance(identifier, Integral | Tensor):
+        return int(identifier)
+    digest = hashlib.blake2b(str(identifier).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "big") >> 1
+
+
+def report_mean(patient: Patient) -> Tensor:
+    """A patient's reference for BSS: the frozen encoder's mean over their report."""
+    if patient.reference is not None:
+        return patient.reference.float()
+    return torch.as_tensor(patient.report).float().mean(dim=0)
+
+
+def keep_modalities(patient: Patient, modalities: Collection[str]) -> Patient:
+    """The patient as if the other modalities had never been collected."""
+    fields = {
+        "slides": ("slides", "coords", "slide_index"),
+        "genes": ("genes",),
+        "reports": ("report", "text", "spans", "negated", "reference"),
+    }
+    dropped: dict[str, Any] = {
+        name: None for key, names in fields.items() if key not in modalities for name in names
+    }
+    return replace(patient, **dropped) if dropped else patient
+
+
+def sample_patches(
+    patient: Patient, count: int, generator: torch.Generator | None = None
+) -> Patient:
+    """The patient with at most ``count`` patches, drawn without replacement."""
+    if patient.patches <= count:
+        return patient
+    rows = torch.randperm(patient.patches, generator=generator)[:count].sort().values
+    bags = {name: getattr(patient, name) for name in ("slides", "coords", "slide_index")}
+    return replace(patient, **{name: bag[rows] for name, bag in bags.items() if bag is not None})
+
+
+class Batch:
+    """Patients for one step, as :func:`collate` makes them.
+
+    Bags are neither padded nor moved to a device here. The network does both, one micro-batch at
+    a time.
+
+    Attributes:
+        patients: The patients themselves.
+        ids: ``(B,)`` int64 patient numbers.
+        time: ``(B,)`` float64 times, NaN without an outcome.
+        event: ``(B,)`` flags, true when the event was observed.
+    """
+
+    def __init__(self, patients: Sequence[Patient]) -> None:
+        self.patients = list(patients)
+        self.ids = torch.tensor([patient_number(p.id) for p in patients], dtype=torch.int64)
+        times = [math.nan if p.time is None else p.time for p in patients]
+        self.time = torch.tensor(times, dtype=torch.float64)
+        self.event = torch.tensor([bool(p.event) for p in patients], dtype=torch.bool)
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def __iter__(self) -> Iterator[Patient]:
+        return iter(self.patients)
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        """Move ``ids``, ``time`` and ``event``."""
+        for name in ("ids", "time", "event"):
+            setattr(self, name, getattr(self, name).to(device, non_blocking=non_blocking))
+        return self
+
+
+def collate(patients: Sequence[Patient]) -> Batch:
+    """The ``collate_fn`` for a ``DataLoader`` over :class:`Patient` objects."""
+    for patient in patients:
+        if not isinstance(patient, Patient):
+            raise InputError(f"collate takes Patient objects, not {type(patient).__name__}.")
+    return Batch(patients)

@@ -1,0 +1,102 @@
+"""What experts receive and return."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from hypersurv.core.errors import InputError
+
+
+class Modality(enum.IntEnum):
+    """Where a token comes from."""
+
+    SLIDE = 0
+    GENE = 1
+    REPORT = 2
+
+
+@dataclass(eq=False)
+class Tokens:
+    """A padded batch of micro-batches. Every row lists slide, then gene, then report tokens.
+
+    Attributes:
+        values: ``(B, N, d)`` the tokens.
+        mask: ``(B, N)`` true for real tokens. Every row has at least one.
+        modality: ``(B, N)`` the :class:`Modality` of each place.
+        coords: ``(B, N, 2)`` each patch's position, in its file's unit; NaN where unknown and for
+            other tokens. ``None`` when no patient here has coordinates.
+        slide: ``(B, N)`` which of the patient's slides each patch is from; −1 for other tokens.
+        losses: The terms added by :meth:`with_loss`, each ``(B,)``.
+        sizes: The places given to each modality. It is worked out from ``modality``.
+    """
+
+    values: Tensor
+    mask: Tensor
+    modality: Tensor
+    _: KW_ONLY
+    coords: Tensor | None = None
+    slide: Tensor | None = None
+    losses: Mapping[str, Tensor] = field(default_factory=dict)
+    sizes: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.sizes:
+            if not (self.modality == self.modality[:1].sort().values).all():
+                raise InputError("Every row must list slide, then gene, then report tokens alike.")
+            self.sizes = tuple(self.modality[0].bincount(minlength=len(Modality)).tolist())
+
+    def with_values(self, values: Tensor) -> "Tokens":
+        """The same tokens with new values, of the same shape."""
+        if values.shape != self.values.shape:
+            shapes = f"{tuple(self.values.shape)}, not {tuple(values.shape)}"
+            raise InputError(f"An expert must keep its tokens' shape, {shapes}.")
+        return replace(self, values=values)
+
+    def with_loss(self, name: str, value: Tensor) -> "Tokens":
+        """Add a loss term: ``(B,)`` values, or their mean.
+
+        It is weighted by ``config.loss_weights[name]``, 1 by default, and logged as
+        ``train/<name>``.
+        """
+        if value.shape not in ((), (len(self.values),)):
+            raise InputError(f"The loss {name!r} must be a scalar or (B,), not {value.shape}.")
+        total = self.losses.get(name, 0) + value.float().expand(len(self.values))
+        return replace(self, losses={**self.losses, name: total})
+
+    def view(self, modality: Modality) -> "Tokens":
+        """The places of one modality. There may be none, and a row may have no real token."""
+        start = sum(self.sizes[:modality])
+        sizes = tuple(size * (kind == modality) for kind, size in enumerate(self.sizes))
+        return self._index((slice(None), slice(start, start + sizes[modality])), sizes)
+
+    def rows(self, rows: Tensor) -> "Tokens":
+        """Some of the micro-batches, without their losses."""
+        return self._index(rows, self.sizes)
+
+    def _index(self, index: Tensor | tuple[slice, slice], sizes: tuple[int, ...]) -> "Tokens":
+        coords, slide = (x if x is None else x[index] for x in (self.coords, self.slide))
+        values, mask, modality = self.values[index], self.mask[index], self.modality[index]
+        return Tokens(values, mask, modality, coords=coords, slide=slide, sizes=sizes)
+
+    def split(self) -> list[tuple[Modality, Tensor, Tensor]]:
+        """Each modality that has places here, with its values and mask."""
+        pieces = self.values.split(list(self.sizes), 1), self.mask.split(list(self.sizes), 1)
+        return [piece for piece in zip(Modality, *pieces, strict=True) if self.sizes[piece[0]]]
+
+    def has(self, modality: Modality) -> Tensor:
+        """``(B,)`` true for rows with a real token of the modality."""
+        return self.view(modality).mask.any(dim=1)
+
+    def mean(self, modality: Modality | None = None) -> Tensor:
+        """``(B, d)`` the mean of the real tokens, or of one modality's; zero without any."""
+        tokens = self if modality is None else self.view(modality)
+        return masked_mean(torch.where(tokens.mask[..., None], tokens.values, 0), tokens.mask)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of finite ``(B, N, d)`` values over the real places; zero for a row without any."""
+    weights = mask / mask.sum(dim=1, keepdim=True).clamp_min(1)
+    return (weights[:, None].to(values.dtype) @ values)[:, 0]

@@ -1,0 +1,1 @@
+"""The BSS study of slide encoders."""

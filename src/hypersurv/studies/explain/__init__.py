@@ -1,0 +1,1 @@
+"""Explanations of one patient's prediction."""

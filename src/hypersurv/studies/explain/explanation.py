@@ -1,0 +1,166 @@
+"""Why one patient got their prediction: what each input adds, attention, and the cones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hypersurv.core.columns import normal
+from hypersurv.core.origin import GenePanel, GeneValues, Geometry
+from hypersurv.core.patient import MODALITIES, Patient, keep_modalities
+from hypersurv.core.tokens import Modality
+from hypersurv.data.cohort import Cohort
+from hypersurv.functional.cones import Polar, bounded, exterior_angle, half_aperture, lift
+from hypersurv.functional.curves import curve_at
+from hypersurv.nn.network import HyperSurvNetwork
+from hypersurv.studies.survival.ensemble import Ensemble
+
+_COMPARED_WITH = 500
+
+
+@dataclass
+class Cone:
+    """One of the most attended report tokens: its clauses, and the patches inside its cone."""
+
+    clauses: list[int]
+    half_aperture: float
+    inside: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Attention:
+    """Pooling weights that sum to 1 over a patient's patches, and over their clauses.
+
+    Attributes:
+        disc: The top tokens in the Poincaré disc, at their true radii: ``kind``, ``x`` and ``y``.
+    """
+
+    patches: NDArray[np.float32]
+    clauses: NDArray[np.float32]
+    cones: list[Cone] = field(default_factory=list)
+    disc: pd.DataFrame | None = None
+
+
+@dataclass
+class SlideView:
+    """One slide's attention, in even shares of the patient's bag, and where its patches are."""
+
+    name: str
+    attention: NDArray[np.floating]
+    coords: NDArray[np.floating]
+    geometry: Geometry | None
+    thumbnail: NDArray[np.uint8] | None
+
+
+@dataclass
+class Explanation:
+    """All that a patient's page shows. ``cohort`` holds other patients' curves at ``edges``."""
+
+    patient: Patient
+    edges: Tensor
+    unit: str
+    curve: Tensor
+    cohort: Tensor
+    percentile: float
+    contributions: pd.DataFrame
+    attention: Attention
+    slides: list[SlideView]
+
+
+def explain_patient(
+    ensemble: Ensemble, cohort: Cohort, patients: Sequence[Patient], row: int
+) -> Explanation:
+    """Explain one of a cohort's ``patients``, against an even sample of them."""
+    patient = patients[row]
+    curves = ensemble.curves([patient, *patients[:: len(patients) // _COMPARED_WITH + 1]])
+    risk, found = ensemble.risk(curves), attention(ensemble.networks[0], patient)
+    coords = np.zeros((0, 2)) if patient.coords is None else patient.coords[:].numpy()
+    slides, start = [], 0
+    for slide in cohort.slides(row) if found.patches.any() else ():
+        own = slice(start, start := start + slide["patches"])
+        geometry = Geometry(**slide["geometry"]) if slide["geometry"] else None
+        weights = found.patches[own] * len(found.patches)
+        slides.append(
+            SlideView(slide["name"], weights, coords[own], geometry, cohort.thumbnail(slide))
+        )
+    return Explanation(
+        patient=patient,
+        edges=ensemble.edges,
+        unit=ensemble.inputs.time_unit,
+        curve=curves[0],
+        cohort=curves[1:],
+        percentile=float((risk[1:] < risk[0] - 1e-9).mean()),
+        contributions=contributions(ensemble, patient),
+        attention=found,
+        slides=slides,
+    )
+
+
+def contributions(ensemble: Ensemble, patient: Patient) -> pd.DataFrame:
+    """How much the log cumulative hazard at the horizon falls when each input is hidden."""
+    inputs, variants = ensemble.inputs, {}
+    encoded = inputs.encode(patient)
+    for name in encoded.modalities:
+        variants["modality", name] = keep_modalities(patient, set(MODALITIES) - {name})
+    if inputs.genes and encoded.genes:
+        values, panel = inputs.genes.align(patient), GenePanel(inputs.genes.names, {})
+        for name, columns in inputs.genes.groups.items():
+            hidden = GeneValues(values.index_fill(0, columns, torch.nan), panel)
+            variants["gene group", name] = replace(patient, genes=hidden)
+    for name in (covariate.name for covariate in inputs.covariates):
+        rest = {key: x for key, x in patient.covariates.items() if normal(key) != normal(name)}
+        variants["covariate", name] = replace(patient, covariates=rest)
+    curves = ensemble.curves([patient, *variants.values()])
+    at = torch.tensor([ensemble.horizon], dtype=torch.float64)
+    hazard = (-curve_at(curves, ensemble.edges, at)[:, 0].log()).log()
+    table = pd.DataFrame(list(variants), columns=["kind", "name"])
+    table["contribution"] = (hazard[0] - hazard[1:]).numpy()
+    return table.sort_values("contribution", key=abs, ascending=False, ignore_index=True)
+
+
+@torch.no_grad()
+def attention(network: HyperSurvNetwork, patient: Patient) -> Attention:
+    """The weights with which the network pools every patch and clause, and its cones."""
+    encoded, config = network.inputs.encode(patient), network.config
+    token_of = encoded.report.token_of_clause if encoded.report else torch.zeros(0).long()
+    patches, words = torch.zeros(encoded.patches), torch.zeros(len(token_of.unique()))
+    parts = [part for pack in network.pack([encoded]) for part in pack if any(part.sizes)]
+    for part in parts:
+        scores = network.read_out([part]).scores
+        if Modality.SLIDE in scores:
+            patches[part.places] = scores[Modality.SLIDE][0].softmax(dim=0).cpu() * part.share
+        if Modality.REPORT in scores:
+            words += scores[Modality.REPORT][0].softmax(dim=0).cpu() * part.share
+    found = Attention(patches.numpy(), (words / token_of.bincount())[token_of].numpy())
+    if config.model != "hypersurv" or not (len(patches) and len(words)):
+        return found
+    top = words.topk(min(config.k_t, len(words))).indices
+    for part in parts:
+        tokens = network.read_out([part]).tokens
+        text = lift(bounded(tokens.view(Modality.REPORT).values[0].cpu()[top]))
+        points = lift(bounded(tokens.view(Modality.SLIDE).values[0].cpu()))
+        apertures = half_aperture(text.radius, config.beta)
+        if not found.cones:
+            for token, aperture in zip(top, apertures.rad2deg().tolist(), strict=True):
+                found.cones.append(Cone((token_of == token).nonzero()[:, 0].tolist(), aperture))
+            best = patches[part.places].topk(min(config.k_p, part.sizes[0])).indices
+            found.disc = _disc(text, Polar(points.radius[best], points.direction[best]))
+        for cone, radius, direction, aperture in zip(found.cones, *text, apertures, strict=True):
+            inside = exterior_angle(Polar(radius, direction), points) <= aperture
+            cone.inside += part.places[inside].tolist()
+    for cone in found.cones:
+        cone.inside.sort(key=lambda patch: -found.patches[patch])
+    return found
+
+
+def _disc(text: Polar, patches: Polar) -> pd.DataFrame:
+    """Radii are exact. Directions are projected onto the plane that keeps most of them."""
+    radius, directions = (torch.cat(pair) for pair in zip(text, patches, strict=True))
+    flat: Tensor = directions @ torch.linalg.svd(directions, full_matrices=False).Vh[:2].T
+    points = torch.polar((radius / 2).tanh(), torch.atan2(flat[:, -1], flat[:, 0]))
+    kinds = ["report"] * len(text.radius) + ["patch"] * len(patches.radius)
+    return pd.DataFrame({"kind": kinds, "x": points.real.numpy(), "y": points.imag.numpy()})

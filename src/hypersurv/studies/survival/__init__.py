@@ -1,0 +1,1 @@
+"""Survival studies: cross-validation, baselines, scores and comparisons."""

@@ -1,0 +1,70 @@
+"""Scoring a trained model on an outside cohort."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hypersurv.core.errors import InputError, listing, warn
+from hypersurv.core.origin import time_factor
+from hypersurv.data.cohort import Cohort
+from hypersurv.studies.survival.ensemble import Ensemble, find_checkpoints
+from hypersurv.studies.survival.predictions import predict_and_compare
+from hypersurv.training.hardware import Hardware
+from hypersurv.workflows.folder import check_folder, read_record, run_folder
+from hypersurv.workflows.predict import prepare, seen_in_training
+from hypersurv.workflows.results import check_columns, write_report, write_scores
+
+
+def evaluate(
+    model: str | Path,
+    cohort: str | Path,
+    out: str | Path,
+    *,
+    as_cohort: str | None = None,
+    gene_map: str | Path | None = None,
+    rescale_genes: bool = False,
+    endpoint: str | None = None,
+    max_time: float | None = None,
+    where: Sequence[str] = (),
+    masking: bool = False,
+    adjust: Sequence[str] = (),
+    by: Sequence[str] = (),
+    hardware: Hardware | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Score outside patients, and return what ``metrics.json`` holds.
+
+    Baselines, risk thresholds and the horizon are those frozen at training. Patients whom the
+    model was trained on are named and left out.
+    """
+    if read_record(Path(out)).get("command") in ("cv", "train"):
+        raise InputError(f"{out} holds a trained model. Choose another --out.")
+    check_folder(Path(out), {}, overwrite)
+    ensemble = Ensemble(find_checkpoints(model), hardware or Hardware())
+    stored = Cohort(cohort).select(endpoint, max_time, where)
+    if not stored.has_outcomes:
+        raise InputError(f"{cohort} has no outcomes to score. Use `hypersurv predict` for it.")
+    time_factor(stored.time_unit, ensemble.inputs.time_unit)
+    check_columns([stored], [*adjust, *by])
+    seen = [
+        name
+        for name, flag in zip(stored.ids, seen_in_training(stored, ensemble), strict=True)
+        if flag
+    ]
+    if len(seen) == len(stored):
+        raise InputError(f"Every patient of {cohort} was seen in training, so none can be scored.")
+    if seen:
+        warn(f"Left out {len(seen)} patients who were seen in training: {listing(seen)}.")
+    stored = stored.keep(~stored.table.index.isin(seen))
+    patients, genes = prepare(stored, ensemble, as_cohort, gene_map, rescale_genes)
+    predictions = predict_and_compare(ensemble, patients, 0, masking, spread=True)
+    predictions.table["cohort"] = stored.name
+    recipe: dict[str, Any] = {"command": "evaluate", "model": model, "cohorts": [stored.name]}
+    recipe |= {"endpoint": endpoint, "max_time": max_time, "where": where}
+    with run_folder(out, recipe, overwrite) as folder:
+        folder.record["config"] = ensemble.config.model_dump(mode="json")
+        folder.record["data"] = {stored.name: stored.summary()}
+        more = {"genes": genes, "seen_in_training": seen}
+        metrics = write_scores(folder, [predictions], ensemble, more)
+        write_report(folder, [predictions], [stored], adjust or metrics["baseline_covariates"], by)
+    return metrics

@@ -1,0 +1,79 @@
+"""Predicting for new patients with a trained model."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hypersurv.core.errors import listing, warn
+from hypersurv.core.files import refuse_existing, write_csv
+from hypersurv.core.origin import UNKNOWN
+from hypersurv.core.patient import Patient, patient_number
+from hypersurv.data.cohort import Cohort
+from hypersurv.data.readers.gene_groups import read_gene_map
+from hypersurv.studies.survival.ensemble import Ensemble, find_checkpoints
+from hypersurv.studies.survival.predictions import predict_table
+from hypersurv.studies.survival.transfer import adapt
+from hypersurv.training.hardware import Hardware
+
+log = logging.getLogger("hypersurv")
+
+
+def predict(
+    model: str | Path,
+    cohort: str | Path,
+    out: str | Path | None = None,
+    *,
+    as_cohort: str | None = None,
+    gene_map: str | Path | None = None,
+    rescale_genes: bool = False,
+    where: Sequence[str] = (),
+    hardware: Hardware | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """A row for each patient, from a checkpoint or from a ``cv`` folder's mean curve."""
+    if out:
+        refuse_existing(Path(out), overwrite)
+    ensemble = Ensemble(find_checkpoints(model), hardware or Hardware())
+    stored = Cohort(cohort).select(where=where)
+    patients, genes = prepare(stored, ensemble, as_cohort, gene_map, rescale_genes)
+    units = {stored.time_unit, ensemble.inputs.time_unit}
+    if stored.has_outcomes and len(units) > 1 and UNKNOWN in units:
+        warn("The outcomes are not copied to the predictions, since a time unit is unknown.")
+        patients = [replace(patient, time=None, event=None) for patient in patients]
+    table = predict_table(ensemble, patients, spread=True).table
+    table["seen_in_training"] = seen_in_training(stored, ensemble)
+    if genes.get("rescaled"):
+        table["genes_rescaled"] = True
+    if blank := list(table["patient_id"][table["modalities"] == "none"]):
+        warn(f"{len(blank)} patients have no modality that the model reads: {listing(blank)}.")
+    if out:
+        write_csv(Path(out), table)
+    return table
+
+
+def prepare(
+    cohort: Cohort,
+    ensemble: Ensemble,
+    as_cohort: str | None,
+    gene_map: str | Path | None,
+    rescale: bool,
+) -> tuple[list[Patient], dict[str, Any]]:
+    """A cohort's patients as the model needs them, with the genes' coverage logged."""
+    names = read_gene_map(Path(gene_map)) if gene_map else None
+    patients, genes = adapt(cohort, ensemble, as_cohort, names, rescale)
+    if genes:
+        log.info(
+            "%(matched)d matched genes, of %(in_training)d in training. "
+            "The model reads %(used)d, and %(matched_and_used)d of those are here.",
+            genes,
+        )
+    return patients, genes
+
+
+def seen_in_training(cohort: Cohort, ensemble: Ensemble) -> Any:
+    return np.isin([patient_number(name) for name in cohort.ids], list(ensemble.seen))
