@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hypersurv.cli import cohorts, models, studies
+from hypersurv.cli import cohorts, download, encoders, models, studies
 from hypersurv.core.errors import HyperSurvWarning, InputError
 
 
@@ -37,7 +37,14 @@ class _Commands(click.Group):
 @click.group(
     "hypersurv",
     cls=_Commands,
-    commands=[*models.COMMANDS[:1], *cohorts.COMMANDS, *models.COMMANDS[1:], *studies.COMMANDS],
+    commands=[
+        *models.COMMANDS[:1],
+        *download.COMMANDS,
+        *cohorts.COMMANDS,
+        *encoders.COMMANDS,
+        *models.COMMANDS[1:],
+        *studies.COMMANDS,
+    ],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "show_default": True,

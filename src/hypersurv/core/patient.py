@@ -35,6 +35,7 @@ class Patient:
         spans: The character offsets in ``text`` of each row of ``report``.
         negated: ``(clauses,)`` flags, used when there is no ``text`` with ``spans``.
         reference: The report's embedding for BSS. The default is the mean of ``report``.
+        extras: Further modalities by name, each a ``(width,)`` vector or ``(n, width)`` rows.
         covariates: Clinical values by name. The config chooses among them.
         cohort: The cohort's name, when several train together.
         origin: The encoders and time unit of a stored cohort. Leave it unset.
@@ -56,6 +57,7 @@ class Patient:
     covariates: Mapping[str, Any] = field(default_factory=dict)
     cohort: str = ""
     origin: Origin | None = None
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._check_outcome()
@@ -125,6 +127,8 @@ def keep_modalities(patient: Patient, modalities: Collection[str]) -> Patient:
     dropped: dict[str, Any] = {
         name: None for key, names in fields.items() if key not in modalities for name in names
     }
+    if patient.extras:
+        dropped["extras"] = {name: x for name, x in patient.extras.items() if name in modalities}
     return replace(patient, **dropped) if dropped else patient
 
 

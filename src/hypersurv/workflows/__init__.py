@@ -2,14 +2,16 @@
 
 from hypersurv.training.hardware import Hardware
 from hypersurv.workflows.bss import bss
-from hypersurv.workflows.build import build, inspect
+from hypersurv.workflows.build import build
 from hypersurv.workflows.compare import compare
 from hypersurv.workflows.cv import cv
 from hypersurv.workflows.demo import demo
 from hypersurv.workflows.evaluate import evaluate
 from hypersurv.workflows.explain import explain
+from hypersurv.workflows.extract import extract
+from hypersurv.workflows.inspect import inspect
 from hypersurv.workflows.predict import predict
-from hypersurv.workflows.preparing import extract, refine
+from hypersurv.workflows.refine import refine
 from hypersurv.workflows.train import train
 from hypersurv.workflows.variants import ablate, sweep
 

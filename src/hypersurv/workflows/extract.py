@@ -1,4 +1,4 @@
-"""The steps before ``build``: slides to features, and reports to their relevant text."""
+"""Turning whole-slide images into patch features."""
 
 import hashlib
 import json

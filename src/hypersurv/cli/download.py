@@ -1,0 +1,5 @@
+"""The command that fetches public cohorts."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""Checking and describing a store."""
+
+from hypersurv.workflows.build import inspect
+
+__all__ = ["inspect"]
