@@ -9,6 +9,18 @@ from hypersurv.cli import options
 from hypersurv.core import defaults
 
 
+def _named_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    paths: dict[str, str] = {}
+    for pair in given:
+        name, _sign, path = pair.partition("=")
+        if not path:
+            raise click.BadParameter(f"{pair!r} is not NAME=FILE or NAME=DIR.")
+        if name in paths:
+            raise click.BadParameter(f"{name!r} is given twice.")
+        paths[name] = path
+    return paths
+
+
 @click.command()
 @click.argument("path", metavar="STORE")
 @click.option("--clinical", metavar="FILE", help="A table of patients: CSV, TSV or Excel.")
@@ -38,6 +50,14 @@ from hypersurv.core import defaults
     "--text-encoder", default=defaults.TEXT_ENCODER, metavar="MODEL", help="A Hugging Face model."
 )
 @click.option("--lexicon", metavar="FILE", help="Your own word lists and patterns, as YAML.")
+@click.option(
+    "--modality",
+    "modalities",
+    multiple=True,
+    callback=_named_paths,
+    metavar="NAME=FILE|DIR",
+    help="A further modality: a table with a row a patient, or a file a patient. Repeatable.",
+)
 @options.device
 @options.overwrite
 def build(**given: Any) -> None:

@@ -27,13 +27,18 @@ class Rows(Protocol):
 
 @dataclass(frozen=True)
 class Origin:
-    """How a cohort's features were made."""
+    """How a cohort's features were made.
+
+    ``extra_columns`` pairs the name of each extra modality that came from a table with the names
+    of its columns, in their stored order.
+    """
 
     time_unit: str = UNKNOWN
     slide_encoder: str = UNKNOWN
     text_encoder: str = UNKNOWN
     lexicon: "Lexicon | None" = None
     outcome_columns: tuple[str, ...] = ()
+    extra_columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ class Geometry:
         mpp: Micrometres per level-0 pixel.
         width: The slide's width, in that unit.
         height: The slide's height, in that unit.
+        left: Where the scanned region starts (``openslide.bounds-x``), in level-0 pixels.
+        top: The same from above (``openslide.bounds-y``).
     """
 
     unit: str = "px"
@@ -53,6 +60,8 @@ class Geometry:
     mpp: float | None = None
     width: float | None = None
     height: float | None = None
+    left: float = 0
+    top: float = 0
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ class Cohort:
         table: The text of the clinical columns, indexed by patient.
         time: Each patient's time, NaN without outcomes.
         event: Each patient's event.
+        extras: The names of the store's extra modalities.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -64,7 +65,8 @@ class Cohort:
         self.has_outcomes = "time" in self.store.arrays
         self.time = self.store.read("time") if self.has_outcomes else np.full(len(cells), np.nan)
         self.event = self.store.read("event") if self.has_outcomes else np.zeros(len(cells), bool)
-        self.modalities: Collection[str] = MODALITIES
+        self.extras: tuple[str, ...] = tuple(manifest.get("extras", ()))
+        self.modalities: Collection[str] = (*MODALITIES, *self.extras)
         self.time_unit: str = manifest["time_unit"]
         self.outcome_columns: tuple[str, ...] = tuple(manifest["outcome_columns"])
         self.lexicon = Lexicon(**manifest["lexicon"]) if "lexicon" in manifest else None
@@ -90,10 +92,14 @@ class Cohort:
     @property
     def origin(self) -> Origin:
         """How the features were made."""
-        encoders = (self.manifest.get(key, UNKNOWN) for key in ("slide_encoder", "text_encoder"))
-        slide_encoder, text_encoder = encoders
+        columns = {name: self.manifest["extras"][name]["columns"] for name in self.extras}
         return Origin(
-            self.time_unit, slide_encoder, text_encoder, self.lexicon, self.outcome_columns
+            time_unit=self.time_unit,
+            slide_encoder=self.manifest.get("slide_encoder", UNKNOWN),
+            text_encoder=self.manifest.get("text_encoder", UNKNOWN),
+            lexicon=self.lexicon,
+            outcome_columns=self.outcome_columns,
+            extra_columns=tuple((name, tuple(names)) for name, names in columns.items() if names),
         )
 
     @property
@@ -136,6 +142,8 @@ class Cohort:
                 return np.asarray(~np.isnan(self._array("genes")).all(axis=1))[self._rows]
             if modality == "reports" and self.lexicon:
                 return (np.diff(self._array("reports/offsets")) > 0)[self._rows]
+            if modality in self.extras:
+                return (np.diff(self._array(f"extras/{modality}/offsets")) > 0)[self._rows]
         return np.zeros(len(self), dtype=bool)
 
     @functools.cached_property
@@ -152,6 +160,7 @@ class Cohort:
                 data["genes"] = GeneValues(torch.from_numpy(self._array("genes")[row]), self.panel)
             if has_report[index]:
                 data |= self._report_data(int(row))
+            data["extras"] = self._extra_data(int(row))
             patient = Patient(
                 name, covariates=records[name], cohort=self.name, origin=origin, **data
             )
@@ -180,6 +189,15 @@ class Cohort:
             "text": str(self._array("reports/text")[row]),
             "reference": torch.from_numpy(self._array("reports/mean")[row]),
         }
+
+    def _extra_data(self, row: int) -> dict[str, Tensor]:
+        extras = {}
+        for name in self.extras:
+            start, stop = self._array(f"extras/{name}/offsets")[row : row + 2]
+            if name in self.modalities and stop > start:
+                rows = torch.from_numpy(self._array(f"extras/{name}/values")[start:stop])
+                extras[name] = rows[0] if self.manifest["extras"][name]["vectors"] else rows
+        return extras
 
     def keep(self, rows: NDArray[np.bool_]) -> "Cohort":
         """Some of the patients."""
@@ -216,9 +234,12 @@ class Cohort:
                 raise InputError(f"The cap on follow-up must be positive, not {max_time}.")
             other.event = other.event & (other.time <= max_time)
             other.time = np.minimum(other.time, max_time)
+        known = (*MODALITIES, *self.extras)
         for name in modalities or ():
-            if name not in MODALITIES:
-                raise InputError(f"{name!r} is not a modality. {suggestion(name, MODALITIES)}")
+            if name not in known:
+                raise InputError(
+                    f"{name!r} is not a modality of {self.path}. {suggestion(name, known)}"
+                )
         other.modalities = modalities or self.modalities
         return other
 
@@ -239,10 +260,9 @@ class Cohort:
 
     def summary(self) -> dict[str, Any]:
         """What ``hypersurv inspect`` shows."""
-        has = {name: self.has(name) for name in MODALITIES}
+        has = {name: self.has(name) for name in (*MODALITIES, *self.extras)}
         overlap = Counter(
-            " + ".join(name for name in MODALITIES if has[name][row]) or "none"
-            for row in range(len(self))
+            " + ".join(name for name in has if has[name][row]) or "none" for row in range(len(self))
         )
         grouped = {column for columns in self.panel.groups.values() for column in columns}
         follow_up = median_follow_up(torch.tensor(self.time), torch.tensor(self.event))
@@ -250,7 +270,8 @@ class Cohort:
         return {
             "patients": len(self),
             "events": int(self.event.sum()),
-            **{name: int(flags.sum()) for name, flags in has.items()},
+            **{name: int(has[name].sum()) for name in MODALITIES},
+            "extras": {name: int(has[name].sum()) for name in self.extras},
             "overlap": dict(overlap.most_common()),
             "time_unit": self.time_unit,
             "median_follow_up": follow_up if np.isfinite(follow_up) else None,

@@ -17,9 +17,11 @@ from numpy.typing import DTypeLike, NDArray
 from zarr.codecs import Crc32cCodec
 
 from hypersurv.core.errors import InputError
+from hypersurv.data.readers.extras import check_names
 from hypersurv.data.readers.slides import Slide
 
-FORMAT_VERSION = 1
+# Format 2 adds extra modalities and slides' bounds. A store without them is written as format 1.
+FORMAT_VERSION = 2
 _MANIFEST = "hypersurv"
 _CHUNK_ROWS = 1024
 
@@ -41,7 +43,7 @@ class StoreWriter:
     def __init__(self, path: Path) -> None:
         self._root = zarr.open_group(path, mode="w")
         self._rows: dict[str, int] = {}
-        self.manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "arrays": []}
+        self.manifest: dict[str, Any] = {"format_version": 1, "arrays": []}
 
     def _create(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> "zarr.Array[Any]":
         self.manifest["arrays"].append(name)
@@ -105,7 +107,7 @@ class StoreWriter:
                 size = len(slide.features)
                 entry = {"patient": self._rows[patient], "name": slide.name, "patches": size}
                 located = slide.coords is not None
-                entries.append(entry | {"geometry": asdict(slide.geometry) if located else None})
+                entries.append(entry | {"geometry": self._geometry(slide) if located else None})
                 coords.append(slide.coords if located else np.full((size, 2), np.nan, np.float32))
                 yield slide.features.astype(np.float16)
 
@@ -113,6 +115,14 @@ class StoreWriter:
         if any(entry["geometry"] for entry in entries):
             self._put("slides/coords", np.concatenate(coords, dtype=np.float32))  # type: ignore[arg-type]
         self.manifest |= {"slides": entries, "slide_encoder": encoder}
+
+    def _geometry(self, slide: Slide) -> dict[str, Any]:
+        geometry = asdict(slide.geometry)
+        if slide.geometry.left or slide.geometry.top:
+            self.manifest["format_version"] = 2
+        else:
+            del geometry["left"], geometry["top"]
+        return geometry
 
     def genes(self, values: pd.DataFrame, groups: Mapping[str, list[int]]) -> None:
         """A row per patient and a column per gene, and the columns of each group."""
@@ -135,6 +145,29 @@ class StoreWriter:
         shape = (int(offsets[-1]), len(blank))
         self._stream("reports/embeddings", shape, (report.embeddings for report in present))
         self.manifest |= {"text_encoder": encoder, "lexicon": dict(lexicon)}
+
+    def extra(
+        self, name: str, values: Mapping[str, NDArray[Any]], columns: Sequence[str] | None = None
+    ) -> None:
+        """An extra modality.
+
+        Args:
+            name: Its name.
+            values: Each patient's ``(width,)`` vector or ``(n, width)`` rows. If any patient has
+                rows, a vector is kept as one row.
+            columns: The name of each of the ``width`` columns, if they have names.
+        """
+        check_names([*self.manifest.get("extras", ()), name])
+        rows = {patient: np.atleast_2d(array) for patient, array in values.items()}
+        sizes = [len(rows.get(patient, ())) for patient in self._rows]
+        present = [rows[patient] for patient in self._rows if patient in rows]
+        self._put(f"extras/{name}/offsets", np.cumsum([0, *sizes]))
+        self._put(f"extras/{name}/values", np.concatenate(present, dtype=np.float32))
+        self.manifest.setdefault("extras", {})[name] = {
+            "vectors": all(array.ndim == 1 for array in values.values()),
+            "columns": None if columns is None else list(columns),
+        }
+        self.manifest["format_version"] = 2
 
     def commit(self) -> None:
         """Write the manifest, without which a folder is not a store."""
@@ -210,6 +243,12 @@ class Store:
         array = self.arrays[name]
         keys = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape))
         return [self.path / name / key for key in keys]
+
+    def verify(self) -> None:
+        """Read every chunk, so that damage anywhere is an error."""
+        for name, array in self.arrays.items():
+            for start in range(0, array.shape[0], array.chunks[0]):
+                self.read(name, slice(start, start + array.chunks[0]))
 
     def fingerprint(self) -> bytes:
         """A hash of the contents, from the manifest and the checksum that ends each chunk."""

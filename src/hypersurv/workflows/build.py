@@ -11,6 +11,7 @@ from hypersurv.core.origin import UNKNOWN, same_encoder
 from hypersurv.core.progress import track
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.readers.clinical import Clinical, read_clinical, read_slide_table
+from hypersurv.data.readers.extras import check_names, read_extra
 from hypersurv.data.readers.gene_groups import group_columns
 from hypersurv.data.readers.genes import read_genes
 from hypersurv.data.readers.identifiers import Matcher
@@ -44,6 +45,7 @@ def build(
     reports: str | Path | None = None,
     text_encoder: str = defaults.TEXT_ENCODER,
     lexicon: str | Path | None = None,
+    modalities: Mapping[str, str | Path] | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -56,6 +58,8 @@ def build(
     check_target(path, overwrite)
     if gene_groups and not genes:
         raise InputError("--gene-groups needs --genes.")
+    modalities = modalities or {}
+    check_names(modalities)
     words = load_lexicon(lexicon)
     table = read_clinical(
         Path(clinical),
@@ -80,6 +84,10 @@ def build(
         _leave_out(left_out, "genes", gene_table.left_out)
         if gene_table.from_counts:
             log.info("%s holds read counts, stored as log2 counts per million.", genes)
+    extras = {}
+    for name, source in modalities.items():
+        extras[name] = read_extra(Path(source), matcher, outcome_columns, table.outcomes)
+        _leave_out(left_out, name, extras[name].left_out)
     if reports:
         texts, author = _match_reports(Path(reports), matcher, left_out)
     if slides:
@@ -107,12 +115,9 @@ def build(
         if reports:
             store.reports(embedded, encoder.identity, words.model_dump(mode="json"))
             store.manifest["reports_written_by"] = author
+        for name, extra in extras.items():
+            store.extra(name, extra.values, extra.columns)
         store.manifest["left_out"] = left_out
-    return inspect(path)
-
-
-def inspect(path: str | Path) -> dict[str, Any]:
-    """Counts of patients, events and each modality, and how the store was made."""
     return Cohort(path).summary()
 
 

@@ -1,11 +1,12 @@
 """Slide features as CLAM, TRIDENT, STAMP, the UNI2-h dumps and ``hypersurv extract`` write them."""
 
+import contextlib
 import pickle
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -72,22 +73,38 @@ def find_slides(folder: Path) -> list[Path]:
 
 def read_slide(path: Path) -> Slide:
     """Read and check one file. No code in it is ever run."""
-    try:
-        if path.suffix.lower() in (".h5", ".hdf5"):
-            with h5py.File(path, "r") as file:
-                slide = _from_arrays(path, file)
-                _read_attributes(slide, file)
-        else:
-            slide = _from_arrays(path, load_arrays(path))
-    except InputError:
-        raise
-    except Exception as error:  # A damaged file can fail anywhere in its library.
-        raise InputError(f"{path} is damaged or empty: {str(error)[:200]}") from error
+    with _opened(path) as arrays:
+        slide = _from_arrays(path, arrays)
+        if isinstance(arrays, h5py.File):
+            _read_attributes(slide, arrays)
     if slide.encoder == UNKNOWN and (
         named := re.fullmatch("(?:slide_)?features_(.+)", path.parent.name)
     ):
         slide.encoder = named[1]
     return slide
+
+
+def read_features(path: Path) -> NDArray[np.float32]:
+    """One file's ``(width,)`` vector or ``(n, width)`` rows, in single precision."""
+    with _opened(path) as arrays:
+        features = _features(path, arrays)
+    if np.abs(features).max() > np.finfo(np.float32).max:
+        raise InputError(f"{path} has values that float32 cannot hold.")
+    return features.astype(np.float32)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
+    try:
+        if path.suffix.lower() in (".h5", ".hdf5"):
+            with h5py.File(path, "r") as file:
+                yield file
+        else:
+            yield load_arrays(path)
+    except InputError:
+        raise
+    except Exception as error:  # A damaged file can fail anywhere in its library.
+        raise InputError(f"{path} is damaged or empty: {str(error)[:200]}") from error
 
 
 def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
@@ -111,7 +128,7 @@ def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
     }
 
 
-def _from_arrays(path: Path, arrays: Mapping[str, Any]) -> Slide:
+def _features(path: Path, arrays: Mapping[str, Any]) -> NDArray[Any]:
     key = next((key for key in _FEATURE_KEYS if key in arrays), None)
     if key is None and "coords" in arrays:
         raise InputError(
@@ -127,12 +144,17 @@ def _from_arrays(path: Path, arrays: Mapping[str, Any]) -> Slide:
         raise InputError(f"{path} has features of shape {shape}, not (patches, width).")
     check_limit(shape[-2] if len(shape) > 1 else 1, "patches", path)
     check_limit(shape[-1], "features per patch", path)
-    features = np.asarray(arrays[key]).reshape(-1, shape[-1])
+    features = np.asarray(arrays[key]).reshape(shape[-2:])
     if features.dtype.kind not in "fiu":
         raise InputError(f"{path} has features of type {features.dtype}, not real numbers.")
-    largest = float(np.maximum(abs(float(features.max())), abs(float(features.min()))))
-    if not np.isfinite(largest):
+    if not np.isfinite(features).all():
         raise InputError(f"{path} has features that are NaN or infinite.")
+    return features
+
+
+def _from_arrays(path: Path, arrays: Mapping[str, Any]) -> Slide:
+    features = np.atleast_2d(_features(path, arrays))
+    largest = max(abs(float(features.max())), abs(float(features.min())))
     if largest > float(np.finfo(np.float16).max) or 0 < largest < 1e-5:
         raise InputError(f"{path} has values of size {largest:.3g}, which float16 cannot hold.")
     coords = np.asarray(arrays["coords"], dtype=np.float32) if "coords" in arrays else None
@@ -167,6 +189,8 @@ def _read_attributes(slide: Slide, file: h5py.File) -> None:
     else:
         size = number("level0_width"), number("level0_height")
         slide.geometry = Geometry("px", number("patch_size_level0"), number("mpp"), *size)
+    left, top = number("bounds_x") or 0, number("bounds_y") or 0
+    slide.geometry = replace(slide.geometry, left=left, top=top)
     if "thumbnail" in file:
         slide.thumbnail = np.asarray(file["thumbnail"], dtype=np.uint8)
 
