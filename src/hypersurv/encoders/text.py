@@ -19,8 +19,9 @@ from hypersurv.core.files import replacing
 from hypersurv.core.progress import track
 from hypersurv.data.store import Report
 from hypersurv.encoders.pretrained import best_device, fingerprint, load
-from hypersurv.text.clauses import Span, blank, clause_texts, matches, split_clauses
+from hypersurv.text.clauses import Span, blank, clause_texts, split_clauses
 from hypersurv.text.lexicon import Lexicon
+from hypersurv.text.negation import read_polarity
 
 _LONGEST_WINDOW = 512
 _BATCH_TOKENS = 2048
@@ -89,7 +90,7 @@ def embed_reports(
                 cut[patient] = spans, clause_texts(text, spans)
         embedded = _embed_cached([clauses for _, clauses in cut.values()], encoder)
         for (patient, (spans, clauses)), arrays in zip(cut.items(), embedded, strict=True):
-            negated = matches(clauses, lexicon.negation)
+            negated = np.array([read_polarity(clause, lexicon).negated for clause in clauses])
             reports[patient] = Report(texts[patient], np.array(spans, np.int32), negated, **arrays)
     return reports
 

@@ -18,10 +18,56 @@ boundary:
   - '[;。；]'
   - '(?<![:\r])(?<!: )\r?\n(?=\s{0,8}(?:[-•*\n]|(?-i:[A-Z0-9])))'
 
-# A clause with one of these is negated.
+# The cues of a negation. What was not looked for is no finding either.
 negation:
-  - '\b(?:no|not|none|nor|neither|without|negative|absent|absence|free)\b'
-  - '\b(?:uninvolved|unremarkable|benign)\b'
+  - '(?x: \b(?=[a-filnruw0]) (?:
+      no|not|none|nor|neither|never|nil|without|negative|absent|absence|free|lack(?:s|ing)?
+      |uninvolved|unremarkable|benign|cannot|(?:does|do|is|are|was)n.t|fail(?:s|ed)?\sto
+      |ruled\sout|excluded|rather\sthan
+      |0(?<=:\s0)(?![\d/+]|[.,]\d)|0(?<![\d.,/-]0)\s?(?:/|(?:out\s)?of)\s?\d+
+    ) (?:\b|(?-i:(?<=[a-z])(?=[A-Z][a-z]))))'
+
+# How far a cue reaches. `terminators` cut a clause into phrases, where each match ends, and a cue
+# covers its phrase. The other patterns are tried where a cue starts, in this order, and narrow
+# that. A copy with its own `negation` and no `scope` lets each cue cover its whole clause.
+scope:
+  # Not a negation at all.
+  pseudo:
+    - 'no (?:special|specific|particular)\W+(?:histologic\w* |sub)?type'
+    - 'not (?:otherwise|further|elsewhere)\W+(?:spec|classif|subclassif)'
+    - 'not (?:only|just|limited|confined|unlike)\b|no (?:doubt|(?:more|less|greater|larger) than)|without doubt'
+    - '(?:can)?not (?:be |been )?(?:\w+ly )?(?:be )?(?:exclud|rul)'
+    - '(?:(?<=not )|(?<=not been )|(?<=ly )|(?<=be ))(?:ruled out|excluded)'
+    - 'no (?:significant |interval )?change\b|no(?:\. ?\d| [ivxl]+ ?/)'
+    - '(?-i:NO)(?=[\s,.]{0,3}(?:p?M[01OX]\b|\((?:i|sn)))'
+    - 'free\W(?:floating|survival|fluid|wall|edge|air)'
+  # Covers what stands before it, and its own match.
+  backward:
+    - '(?:not|none|never) (?:\w+ly )?(?:identified|seen|present|found|noted|observed|detected|evident|demonstrated|appreciated|applicable|specified|assessed|known)(?! (?:in|at|on|within|to)\b)'
+    - 'absent(?! (?:\w+ )?(?:inva|necro|metasta))|ruled out|excluded'
+    - '(?:negative|free)(?!\W{1,2}(?:for|of|from)\b| (?:\w+ ){0,2}(?:margin|node))'
+  # Covers what follows. After a heading's colon a cue covers the heading too.
+  forward:
+    - '(?<![:=?] )(?<![:=?])(?<!:\. )(?<! - )(?:no(?= \w)|nor|neither|without|absen|lack|fail|rather|none of|negative|free|0)'
+    - '(?:(?<=does )|(?<=do )|(?<=did ))not|do(?:es)?n.t'
+    - 'not(?= (?:\w+ly )?\w+ing\b)'
+  terminators:
+    # A word that turns the sentence, or starts another statement.
+    - '\b(?=(?:but|however|(?:al)?though|yet|whereas|while|except|apart from|aside from|other than|besides|despite|because|due to|which|without|with no|with negative|rather than)\b)'
+    - '\b(?=with\b)(?<!nodes )(?<!node )(?<!\(s\) )(?<!number )(?<!consistent )(?<!compatible )(?<!associated )(?<!involved )'
+    - '\band (?=(?:no|not|there|the|is|are|shows?|has|one|two|three|\d+|benign|negative|uninvolved|unremarkable)\b)'
+    - '\band (?<!ic and )(?<!ar and )(?<!al and )(?=(?:(?!\bn?or\b)[^,:]){1,50}\b(?:is|are) (?:also |\w+ly )?(?:present|identified|seen|noted|positive|involved))'
+    # A colon, a dash or a comma, unless the answer to a heading follows, or a list goes on.
+    - '(?::(?<!for:)(?<!of:)| - )(?!(?:(?!present|positive|yes|identified|seen|involved|oma\b)[^\d,]){0,40}?\b(?:no\b|not|none|nil|negative|absen|free|uninvolved|unremarkable|benign|cannot|0(?![.,]\d)))'
+    - ',(?= ?(?:no|with|there|the|negative for)\b)'
+    - '\b(?:\d+ ?(?:/|of) ?\d+\)?(?: \w+){0,3}|present|identified|seen|positive|[cm]m|grade \w+)(?:,| and\b)'
+    - ',(?!\W{0,2}(?:not (?:id|seen|pres)|absent|none\b|no\W*$))(?!(?:[^,:\d]{1,40},){0,4}[^,:\d]{0,40}\b(?:n?or\b|and\b(?![^,]{0,50}(?<!not )(?:present|positive))))'
+    # An answer, with the next heading on the same line.
+    - '(?<=: )(?:not )?(?:absent|present|identified|seen|negative|positive|none|no|yes|0)\W{0,2}(?=(?-i:[A-Z][a-z])[\w /()-]{2,40}:)'
+    # A denial in brackets, a full stop with no space, and "HER2-negative" or "tumour-free".
+    - '(?=\((?:no|without|negative for) )|\((?:no|without|negative for) [^()]{0,80}\)'
+    - '\.(?<!:\.)(?=(?-i:[A-Z]))'
+    - '\b(?=(?:er|pr|her\W?2(?:\W?neu)?|triple|receptor)\W{1,2}negative|\w{1,12}-(?:negative|free))'
 
 # A clause with one of these is about the tumour. If no clause of a report has one, all count.
 relevance:
@@ -33,7 +79,7 @@ numerals: {o: 0, l: 1, i: 1, ii: 2, iii: 3, iv: 4}
 
 # A fact is one number per report. Each match of a rule gives its `value` group times `scale`
 # (divided by 1 + its `total` group if `ratio`), or else the rule's constant `value`.
-# `combine` is max, median or count. `affirmed` skips negated clauses. `near` and `not_near` are
+# `combine` is max, median or count. `affirmed` skips negated words. `near` and `not_near` are
 # looked for around the match. `log` takes log(1 + x).
 facts:
   t_category:
@@ -66,8 +112,8 @@ facts:
     near: 'tumou?r (?:size|measur|is\b)|size of|greatest d|(?:mass|carcinoma|lesion) (?:measur|is\b|\()'
     not_near: 'node|margin'
     rules:
-      - pattern: '(?<![\d.])(?<!x )(?P<value>1?\d(?:\.\d)?)(?: ?x ?[\d.]{1,5}){0,2} ?cm'
-      - {pattern: '(?<![\d.])(?<!x )(?P<value>1?\d?\d)(?: ?x ?[\d.]{1,5}){0,2} ?mm', scale: 0.1}
+      - pattern: '(?=\d)(?<![\d.])(?<!x )(?P<value>1?\d(?:\.\d)?)(?: ?x ?[\d.]{1,5}){0,2} ?cm(?! from| away)'
+      - {pattern: '(?=\d)(?<![\d.])(?<!x )(?P<value>1?\d?\d)(?: ?x ?[\d.]{1,5}){0,2} ?mm(?! from| away)', scale: 0.1}
   positive_nodes: &nodes
     log: true
     near: 'node|metasta'

@@ -13,30 +13,39 @@ _NOT_NEAR = (15, 10)
 
 
 def read_facts(text: str, affirmed: Sequence[str], lexicon: Lexicon) -> list[float]:
-    """Each fact of the lexicon, NaN where the report does not state it."""
+    """Each fact of the lexicon, NaN where the report does not state it.
+
+    Args:
+        text: The whole report, on one line.
+        affirmed: What each clause says once its negated words are taken out.
+        lexicon: The facts and their rules.
+    """
     facts = []
     for fact in lexicon.facts.values():
-        found = [_values(part, fact, lexicon) for part in (affirmed if fact.affirmed else [text])]
+        found = list(_values(affirmed if fact.affirmed else [text], fact, lexicon))
         if fact.combine == "count":
-            value = float(sum(next(values, None) is not None for values in found))
+            value = float(len({part for part, _ in found}))
         else:
-            stated = [value for values in found for value in values] or [math.nan]
+            stated = [value for _, value in found] or [math.nan]
             value = max(stated) if fact.combine == "max" else statistics.median(stated)
         facts.append(math.log1p(value) if fact.log else value)
     return facts
 
 
-def _values(text: str, fact: Fact, lexicon: Lexicon) -> Iterator[float]:
+def _values(parts: Sequence[str], fact: Fact, lexicon: Lexicon) -> Iterator[tuple[int, float]]:
+    """Each stated value, after the number of the part that states it."""
     for rule in fact.rules:
-        for match in compiled(rule.pattern).finditer(text):
-            if fact.near and not _around(match, fact.near, *_NEAR):
-                continue
-            if fact.not_near and _around(match, fact.not_near, *_NOT_NEAR):
-                continue
-            value = _number(match, rule, lexicon)
-            total = float(match.groupdict().get("total") or math.inf)
-            if value <= total:
-                yield value / (1 + total) if fact.ratio else value
+        pattern = compiled(rule.pattern)
+        for part, text in enumerate(parts):
+            for match in pattern.finditer(text):
+                if fact.near and not _around(match, fact.near, *_NEAR):
+                    continue
+                if fact.not_near and _around(match, fact.not_near, *_NOT_NEAR):
+                    continue
+                value = _number(match, rule, lexicon)
+                total = float(match.groupdict().get("total") or math.inf)
+                if value <= total:
+                    yield part, value / (1 + total) if fact.ratio else value
 
 
 def _around(match: re.Match[str], pattern: str, before: int, after: int) -> bool:

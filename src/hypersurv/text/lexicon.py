@@ -1,6 +1,8 @@
 """The word lists and patterns by which reports are read, as data that a user can replace."""
 
 import functools
+import hashlib
+import json
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +11,8 @@ import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from hypersurv.core.errors import InputError
+
+_ENGLISH_OF_0_1_0 = "d3202018076a403f"
 
 
 @functools.cache
@@ -52,6 +56,15 @@ class Fact(_Strict):
     log: bool = False
 
 
+class Scope(_Strict):
+    """How far a negation's cue reaches. ``english.yaml`` explains the fields."""
+
+    pseudo: list[Pattern] = []
+    backward: list[Pattern] = []
+    forward: list[Pattern] = []
+    terminators: list[Pattern] = []
+
+
 class Lexicon(_Strict):
     """Everything that the library assumes about the language of reports."""
 
@@ -61,6 +74,7 @@ class Lexicon(_Strict):
     relevance: list[Pattern]
     numerals: dict[str, float]
     facts: dict[str, Fact]
+    scope: Scope | None = None
 
     def __hash__(self) -> int:
         return hash((*self.negation, *self.relevance, *self.facts))
@@ -72,11 +86,27 @@ def english() -> Lexicon:
     return Lexicon(**yaml.safe_load(Path(__file__).with_name("english.yaml").read_bytes()))
 
 
+def current(stored: Lexicon) -> Lexicon:
+    """The lexicon with which a new model reads the reports of a store that holds ``stored``.
+
+    That is the built-in one if the store holds release 0.1.0's unchanged, which cuts clauses at
+    the same places. Any other was the user's choice, and is kept.
+    """
+    content = json.dumps(stored.model_dump(exclude_unset=True), sort_keys=True)
+    released = hashlib.sha256(content.encode()).hexdigest().startswith(_ENGLISH_OF_0_1_0)
+    return english() if released else stored
+
+
 def load_lexicon(path: str | Path | None) -> Lexicon:
-    """The built-in lexicon, with the keys of the YAML file at ``path`` in place of its own."""
+    """The built-in lexicon, with the keys of the YAML file at ``path`` in place of its own.
+
+    The built-in ``scope`` describes the built-in cues, so a file's own ``negation`` drops it.
+    """
     if path is None:
         return english()
     try:
-        return Lexicon(**{**english().model_dump(), **yaml.safe_load(Path(path).read_bytes())})
+        given = yaml.safe_load(Path(path).read_bytes())
+        built_in = english().model_dump(exclude={"scope"} if "negation" in given else None)
+        return Lexicon(**{**built_in, **given})
     except (OSError, TypeError, yaml.YAMLError, ValidationError) as error:
         raise InputError(f"{path} is not a usable lexicon: {error}") from error

@@ -3,7 +3,7 @@
 import functools
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from hypersurv.text.clauses import Span, blank, clause_texts, matches, split_clauses
 from hypersurv.text.facts import read_facts
 from hypersurv.text.lexicon import Lexicon
+from hypersurv.text.negation import Polarity, read_polarity
 
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _GRAM = 5
@@ -42,16 +43,14 @@ def read_report(text: str, spans: tuple[Span, ...] | None, lexicon: Lexicon) -> 
     """Read ``text``, whose clauses lie at ``spans`` or else where the lexicon cuts it."""
     text = blank(text, lexicon)
     clauses = clause_texts(text, spans or split_clauses(text, lexicon))
-    negated, relevant = matches(clauses, lexicon.negation), matches(clauses, lexicon.relevance)
+    polarities = [read_polarity(clause, lexicon) for clause in clauses]
+    negated = np.array([polarity.negated for polarity in polarities], dtype=bool)
+    relevant = matches(clauses, lexicon.relevance)
     if not relevant.any():
         relevant[:] = True
-    terms = (
-        "-" * int(negated[index]) + term
-        for index in np.flatnonzero(relevant)
-        for term in _words_and_pairs(clauses[index])
-    )
+    terms = (term for index in np.flatnonzero(relevant) for term in _signed(polarities[index]))
     flat = " ".join(text.split())
-    affirmed = [clause for clause, denied in zip(clauses, negated, strict=True) if not denied]
+    affirmed = ["\n".join(polarity.affirmed) for polarity in polarities if polarity.affirmed]
     facts = np.array(read_facts(flat, affirmed, lexicon), dtype=np.float32)
     return Reading(2 * relevant.astype(np.int64) + negated, _hashed(terms), _grams(flat), facts)
 
@@ -60,6 +59,13 @@ def read_report(text: str, spans: tuple[Span, ...] | None, lexicon: Lexicon) -> 
 def plain_terms(text: str, lexicon: Lexicon) -> Counts:
     """Words and word pairs of the whole text, as an ordinary TF-IDF model counts them."""
     return _hashed(_words_and_pairs(blank(text, lexicon)))
+
+
+def _signed(polarity: Polarity) -> Iterator[str]:
+    for stretch in polarity.affirmed:
+        yield from _words_and_pairs(stretch)
+    for stretch in polarity.denied:
+        yield from ("-" + term for term in _words_and_pairs(stretch))
 
 
 def _words_and_pairs(text: str) -> list[str]:
