@@ -72,6 +72,7 @@ Twelve nodes, [negative for metastatic carcinoma]
 The tumor does [not invade the pleura]
 Sections [fail to show invasion]
 [Absence of necrosis]
+[Metastasis-free] lymph nodes
 [Benign lymph node]"""
 
 

@@ -44,7 +44,7 @@ scope:
   # Covers what stands before it, and its own match.
   backward:
     - '(?:not|none|never) (?:\w+ly )?(?:identified|seen|present|found|noted|observed|detected|evident|demonstrated|appreciated|applicable|specified|assessed|known)(?! (?:in|at|on|within|to)\b)'
-    - 'absent(?! (?:\w+ )?(?:inva|necro|metasta))|ruled out|excluded'
+    - 'absent(?! (?:\w+ )?(?:inva|necro|metasta))|ruled out|excluded|(?<=\w-)(?:negative|free)(?! for| of)'
     - '(?:negative|free)(?!\W{1,2}(?:for|of|from)\b| (?:\w+ ){0,2}(?:margin|node))'
   # Covers what follows. After a heading's colon a cue covers the heading too.
   forward:
@@ -66,7 +66,7 @@ scope:
     - '(?<=: )(?:not )?(?:absent|present|identified|seen|negative|positive|none|no|yes|0)\W{0,2}(?=(?-i:[A-Z][a-z])[\w /()-]{2,40}:)'
     # A denial in brackets, a full stop with no space, and "HER2-negative" or "tumour-free".
     - '(?=\((?:no|without|negative for) )|\((?:no|without|negative for) [^()]{0,80}\)'
-    - '\.(?<!:\.)(?=(?-i:[A-Z]))'
+    - '\.(?<!:\.)(?=-?(?-i:[A-Z]))|[·•]'
     - '\b(?=(?:er|pr|her\W?2(?:\W?neu)?|triple|receptor)\W{1,2}negative|\w{1,12}-(?:negative|free))'
 
 # A clause with one of these is about the tumour. If no clause of a report has one, all count.
@@ -119,7 +119,7 @@ facts:
     near: 'node|metasta'
     not_near: 'page|grade|score|hpf|field'
     rules:
-      - pattern: '(?<![\d./])(?P<value>\d\d?) ?(?:/|(?:out )?of) ?(?P<total>[1-9]\d?)(?![\d/]|\.\d)'
+      - pattern: '(?=\d)(?<![\d./])(?P<value>\d\d?) ?(?:/|(?:out )?of) ?(?P<total>[1-9]\d?)(?![\d/]|\.\d)'
   node_ratio: {<<: *nodes, log: false, ratio: true}
   metastasis: &finding
     combine: count
@@ -144,4 +144,4 @@ facts:
     rules: [{pattern: 'necro[st]i'}]
   local_spread:
     <<: *finding
-    rules: [{pattern: 'invad|invasion|infiltrat|involv|exten[ds]'}]
+    rules: [{pattern: 'in(?:vad|vasion|filtrat|volv)|exten[ds]'}]
