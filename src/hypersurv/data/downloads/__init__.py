@@ -1,0 +1,1 @@
+"""Public cohorts: where they are published, fetching them, and making them ready for ``build``."""
