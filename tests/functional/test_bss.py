@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import doubles, vectors
@@ -11,6 +12,7 @@ from scipy.spatial.distance import cdist
 from hypersurv import HyperSurvWarning, InputError
 from hypersurv.functional import boltzmann_semantic_score as bss
 from hypersurv.functional import smooth_bss_loss
+from hypersurv.functional.bss import bss_chance
 from hypersurv.functional.neighbours import nearest
 
 
@@ -31,6 +33,7 @@ def test_search_equals_sorting_all_distances(seed, count, offset, ties):
     assert np.array_equal(nearest(torch.from_numpy(points), k), expected)
 
 
+@pytest.mark.slow
 def test_search_over_many_blocks_and_other_groups():
     points, groups = torch.randn(5000, 6), torch.arange(5000) % 3
     lengths = cdist(points, points)
@@ -94,3 +97,55 @@ def test_the_smooth_loss_raises_the_score_of_unseen_rows():
         smooth_bss_loss(layer(features[rows]), reference[rows]).backward()
         optimiser.step()
     assert bss(layer(features[200:]), reference[200:]) > before + 0.3
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="the settings came with PyTorch 2.9")
+@pytest.mark.parametrize(
+    ("backend", "precision"), [("cuda", "tf32"), ("mkldnn", "tf32"), ("mkldnn", "bf16")]
+)
+def test_rough_matrix_products_change_nothing(backend, precision):
+    observer, reference = torch.randn(2, 300, 64) + 30 * (torch.arange(300) % 2)[:, None]
+    expected = bss(observer, reference, reduction="none")
+    matmul = getattr(torch.backends, backend).matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, precision
+    try:
+        assert torch.equal(bss(observer, reference, reduction="none"), expected)
+    finally:
+        matmul.fp32_precision = before
+
+
+def test_a_table_may_have_text_identifiers_as_its_index_but_not_as_a_column():
+    observer, reference = torch.randn(2, 20, 3, dtype=torch.float64)
+    table = pd.DataFrame(observer.numpy(), [f"TCGA-{row}" for row in range(20)])
+    assert bss(table, reference) == bss(observer, reference)
+    for given_as in table.reset_index(), table.reset_index().to_numpy():
+        with pytest.raises(InputError, match="observer must hold only numbers.*identifiers"):
+            bss(given_as, reference)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_chance_is_the_mean_score_of_shuffled_rows(grouped):
+    site = np.arange(60) % 3
+    reference = torch.randn(60, 3) + 9 * torch.from_numpy(site)[:, None]
+    rng, shuffled = np.random.default_rng(0), []
+    for _ in range(100):
+        order = rng.permuted(np.arange(60).reshape(-1, 3 if grouped else 1), axis=0).ravel()
+        shuffled.append(float(bss(reference[order], reference)))
+    level = bss_chance(reference, reference, groups=site if grouped else None, shuffles=100)
+    assert float(level) == pytest.approx(np.mean(shuffled), abs=0.015)
+
+
+def test_chance_at_one_neighbour_is_one_over_the_others():
+    observer, reference = torch.randn(2, 21, 3)
+    assert float(bss_chance(observer, reference, 1, shuffles=500)) == pytest.approx(0.05, abs=0.01)
+
+
+def test_groups_may_be_text_and_the_random_state_is_left_alone():
+    observer, reference = torch.randn(2, 30, 3)
+    names, state = ["Leeds", "Bonn", "Oslo"] * 10, torch.get_rng_state()
+    kinds = names, pd.Series(names, range(50, 80), "category"), torch.arange(30) % 3
+    assert len({float(bss_chance(observer, reference, groups=kind)) for kind in kinds}) == 1
+    assert torch.equal(torch.get_rng_state(), state)
+    for wrong in names[1:], [None, *names[1:]], [np.nan, *names[1:]], "site":
+        with pytest.raises(InputError, match="groups"):
+            bss_chance(observer, reference, groups=wrong)

@@ -1,10 +1,11 @@
-"""The Boltzmann Semantic Score, and a smooth form of it to train with."""
+"""The Boltzmann Semantic Score, its chance level, and a smooth form of it to train with."""
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
-from typing import Literal
+from numbers import Integral, Real
+from typing import Any, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -42,48 +43,130 @@ def boltzmann_semantic_score(
         raise InputError(f"reduction must be 'mean' or 'none', not {reduction!r}.")
     check_k(k)
     observer, reference = checked_pair(observer, reference)
-    if len(reference) > k:
+    if _has_neighbours(reference, k):
         scores = query_scores(nearest(observer, k), nearest(reference, k), reference, [k])[0]
     else:
-        warn(f"BSS is NaN: k = {k} needs at least {k + 1} patients, and has {len(reference)}.")
         scores = reference.new_full((len(reference),), math.nan)
     scores = scores.mean() if reduction == "mean" else scores
     return scores.to(torch.promote_types(reference.dtype, torch.float32))
 
 
-def check_k(k: int) -> None:
-    """Refuse a number of neighbours that is not one."""
+def bss_chance(
+    observer: Tensor,
+    reference: Tensor,
+    k: int = 5,
+    groups: Tensor | Sequence[str | int] | None = None,
+    shuffles: int = 10,
+) -> Tensor:
+    """The chance level of BSS: its mean when the observer's rows are dealt to other patients.
+
+    The shuffles are seeded, and leave the global random state alone. With fewer than ``k + 1``
+    rows the level is NaN, with a warning.
+
+    Args:
+        observer: ``(n, width)`` embeddings to judge.
+        reference: ``(n, d)`` embeddings of the same patients.
+        k: The number of neighbours.
+        groups: ``(n,)`` labels, text or numbers, such as hospitals. Rows then stay in their
+            group, which gives the score of an observer that knows only the group.
+        shuffles: The number of shuffles to average.
+
+    Returns:
+        A scalar.
+
+    >>> points = torch.randn(200, 4)
+    >>> bool(bss_chance(points, points) < 0.1)
+    True
+    """
+    check_k(k)
+    check_k(shuffles, "shuffles")
+    observer, reference = checked_pair(observer, reference)
+    codes = None if groups is None else _group_codes(groups, len(reference))
+    if _has_neighbours(reference, k):
+        neighbours = nearest(observer, k), nearest(reference, k)
+        level = chance_scores(*neighbours, reference, [k], codes, shuffles)[0]
+    else:
+        level = reference.new_tensor(math.nan)
+    return level.to(torch.promote_types(reference.dtype, torch.float32))
+
+
+def _has_neighbours(rows: Tensor, k: int) -> bool:
+    if len(rows) <= k:
+        warn(f"BSS is NaN: k = {k} needs at least {k + 1} patients, and has {len(rows)}.")
+    return len(rows) > k
+
+
+def _group_codes(groups: Any, count: int) -> Tensor:
+    """Labels as whole numbers, in the order of their first rows."""
+    labels = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups, dtype=object)
+    if labels.shape != (count,):
+        raise InputError(f"groups must be {count} labels, one for each row, not {labels.shape}.")
+    code_of: dict[Any, int] = {}
+    for row, label in enumerate(labels):
+        is_number = isinstance(label, Real) and not math.isnan(label)
+        if not (is_number or isinstance(label, str)):
+            raise InputError(f"groups has {label!r} in row {row}. Give every patient a label.")
+        code_of.setdefault(label, len(code_of))
+    return torch.tensor([code_of[label] for label in labels])
+
+
+def check_k(k: int, name: str = "k") -> None:
+    """Refuse a count ``k``, called ``name`` in the message, unless it is a positive integer."""
     if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
-        raise InputError(f"k must be a positive whole number, not {k!r}.")
+        raise InputError(f"{name} must be a positive whole number, not {k!r}.")
 
 
 def checked_pair(observer: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
-    """Two finite matrices with a row per patient, cut from any autograd graph."""
-    pair = {"observer": torch.as_tensor(observer), "reference": torch.as_tensor(reference)}
-    for name, rows in pair.items():
-        if rows.ndim != 2 or not rows.shape[1]:
-            raise InputError(f"{name} must be (patients, width), not {tuple(rows.shape)}.")
-        rows = pair[name] = rows.detach() if rows.is_floating_point() else rows.double()
-        if len(rows) and not (rows.amin().isfinite() and rows.amax().isfinite()):
-            row = int((~rows.isfinite()).any(dim=1).nonzero()[0])
-            raise InputError(f"{name} holds NaN or infinite values, first in row {row}.")
+    """``(n, width)`` and ``(n, d)`` embeddings as finite tensors, cut from any autograd graph."""
+    observer = _checked_matrix(observer, "observer")
+    reference = _checked_matrix(reference, "reference")
     if len(observer) != len(reference):
         raise InputError(f"observer has {len(observer)} rows, but reference has {len(reference)}.")
-    return pair["observer"], pair["reference"]
+    return observer, reference
+
+
+def _checked_matrix(given: Any, name: str) -> Tensor:
+    try:
+        is_data_frame = hasattr(given, "to_numpy")
+        rows = torch.as_tensor(np.array(given, dtype=float) if is_data_frame else given)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} must hold only numbers, a row for each patient ({error}). "
+            "Leave out any column of identifiers."
+        ) from error
+    if rows.ndim != 2 or not rows.shape[1]:
+        raise InputError(f"{name} must be (patients, width), not {tuple(rows.shape)}.")
+    rows = rows.detach() if rows.is_floating_point() else rows.double()
+    if len(rows) and not (rows.amin().isfinite() and rows.amax().isfinite()):
+        row = int((~rows.isfinite()).any(dim=1).nonzero()[0])
+        raise InputError(f"{name} holds NaN or infinite values, first in row {row}.")
+    return rows
 
 
 def query_scores(seen: Tensor, true: Tensor, reference: Tensor, ks: Sequence[int]) -> Tensor:
-    """``B_q`` as ``(ks, n)``, from the observer's neighbours and the reference's, in log space."""
+    """Each query's ``B_q``, computed in log space.
+
+    Args:
+        seen: ``(..., n, max(ks))`` each row's neighbours in the observer, nearest first.
+        true: The same in the reference.
+        reference: ``(n, d)`` the reference's embeddings.
+        ks: Numbers of neighbours.
+
+    Returns:
+        ``(len(ks), ..., n)`` scores.
+    """
     root = math.sqrt(reference.shape[1])
     queries = torch.arange(len(reference), device=reference.device)[:, None]
-    closeness = -distances(reference, queries, true) / root
-    missed = closeness - distances(reference, true, seen) / root
+    log_if_kept = -distances(reference, queries, true) / root
+    log_if_lost = log_if_kept - distances(reference, true, seen) / root
     scores = []
     for k in ks:
-        among, wanted = seen[:, :k].sort(dim=1).values, true[:, :k].contiguous()
-        hit = among.gather(1, torch.searchsorted(among, wanted).clamp(max=k - 1)) == wanted
-        kept = closeness[:, :k].masked_fill(~hit, -math.inf).logsumexp(dim=1)
-        lost = missed[:, :k].masked_fill(hit, -math.inf).logsumexp(dim=1)
+        observed = seen[..., :k].sort(dim=-1).values
+        wanted = true[..., :k].contiguous()
+        place = torch.searchsorted(observed, wanted).clamp(max=k - 1)
+        hit = observed.gather(-1, place) == wanted
+        kept = log_if_kept[..., :k].masked_fill(~hit, -math.inf).logsumexp(dim=-1)
+        lost = log_if_lost[..., :k].masked_fill(hit, -math.inf).logsumexp(dim=-1)
         scores.append((kept - lost).sigmoid())
     return torch.stack(scores)
 
@@ -96,16 +179,28 @@ def chance_scores(
     groups: Tensor | None = None,
     shuffles: int = 10,
 ) -> Tensor:
-    """The mean score for each k with the observer's rows shuffled, within ``groups`` if given."""
+    """The ``(len(ks),)`` mean scores with the observer's rows shuffled.
+
+    Args:
+        seen: ``(n, max(ks))`` each row's neighbours in the observer, nearest first.
+        true: The same in the reference.
+        reference: ``(n, d)`` the reference's embeddings.
+        ks: Numbers of neighbours.
+        groups: ``(n,)`` whole numbers. Rows are shuffled only among equal ones.
+        shuffles: The number of shuffles to average.
+    """
     generator = torch.Generator().manual_seed(0)
     groups = torch.zeros(len(seen)) if groups is None else groups.cpu()
+    by_group = groups.argsort(stable=True)
     scores = []
     for _ in range(shuffles):
         order = torch.randperm(len(seen), generator=generator)
         donor = torch.empty_like(order)
-        donor[groups.argsort(stable=True)] = order[groups[order].argsort(stable=True)]
+        donor[by_group] = order[groups[order].argsort(stable=True)]
         donor = donor.to(seen.device)
-        scores.append(query_scores(donor.argsort()[seen[donor]], true, reference, ks).mean(dim=1))
+        recipient = donor.argsort()
+        shuffled = recipient[seen[donor]]
+        scores.append(query_scores(shuffled, true, reference, ks).mean(dim=1))
     return torch.stack(scores).mean(dim=0)
 
 
@@ -124,6 +219,9 @@ def smooth_bss_loss(
         reference: ``(n, d)`` fixed embeddings of the same patients.
         k: The number of neighbours.
         temperature: The blur, as a share of the mean distance.
+
+    Returns:
+        A scalar.
     """
     check_k(k)
     if not temperature > 0:
@@ -131,17 +229,24 @@ def smooth_bss_loss(
     reference = checked_pair(observer, reference)[1].double()
     if len(observer) < k + 2:
         return observer.sum() * 0
-    true = nearest(reference, k)
+    wanted = nearest(reference, k)
     log_f = -torch.cdist(reference, reference) / math.sqrt(reference.shape[1])
+
     centred = observer.double() - observer.double().mean(dim=0)
     apart = torch.cdist(centred, centred, compute_mode="donot_use_mm_for_euclid_dist")
+    apart = apart / (temperature * apart.mean().clamp_min(1e-12))
     itself = torch.eye(len(apart), dtype=torch.bool, device=apart.device)
-    apart = (apart / (temperature * apart.mean().clamp_min(1e-12))).masked_fill(itself, 1e30)
+    apart = apart.masked_fill(itself, 1e30)
+
     ranked = apart.topk(k + 1, largest=False).values
-    inside = ranked[:, -2:].mean(dim=1, keepdim=True) - apart.gather(1, true)
-    nth = (-(ranked[:, :k, None] - apart[:, None]).abs()).log_softmax(dim=-1)
-    closeness = log_f.gather(1, true)
-    kept = (closeness + F.logsigmoid(inside)).logsumexp(dim=1)
-    lost = (closeness + F.logsigmoid(-inside) + (nth + log_f[true]).logsumexp(-1)).logsumexp(dim=1)
+    edge = ranked[:, -2:].mean(dim=1, keepdim=True)
+    depth_inside = edge - apart.gather(1, wanted)
+    from_nth = (ranked[:, :k, None] - apart[:, None]).abs()
+    log_is_nth = (-from_nth).log_softmax(dim=-1)
+
+    log_if_kept = log_f.gather(1, wanted)
+    log_if_lost = log_if_kept + (log_is_nth + log_f[wanted]).logsumexp(dim=-1)
+    kept = (log_if_kept + F.logsigmoid(depth_inside)).logsumexp(dim=1)
+    lost = (log_if_lost + F.logsigmoid(-depth_inside)).logsumexp(dim=1)
     loss = (lost - kept).sigmoid().mean()
     return loss.to(torch.promote_types(observer.dtype, torch.float32))

@@ -35,7 +35,7 @@ def concordance_index(risk: Tensor, time: Tensor, event: Tensor) -> Tensor:
 
 
 def checked_outcomes(risk: Tensor, time: Tensor, event: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Risks and times as finite float64 vectors, and events as flags."""
+    """``(n,)`` risks and times as finite float64 vectors, and ``(n,)`` events as flags."""
     risk, time, event = (torch.as_tensor(x).detach() for x in (risk, time, event))
     if risk.ndim != 1 or not risk.shape == time.shape == event.shape:
         shapes = ", ".join(str(tuple(x.shape)) for x in (risk, time, event))
@@ -47,9 +47,17 @@ def checked_outcomes(risk: Tensor, time: Tensor, event: Tensor) -> tuple[Tensor,
 
 
 def weighted_concordance(risk: Tensor, time: Tensor, event: Tensor, weights: Tensor) -> Tensor:
-    """The C-index for each row of ``weights``, which says how often each patient is counted."""
+    """The ``(draws,)`` C-indexes of resampled patients, NaN where no pair is comparable.
+
+    Args:
+        risk: ``(n,)`` higher for shorter survival.
+        time: ``(n,)`` time to the event or to censoring.
+        event: ``(n,)`` true when the event was observed.
+        weights: ``(draws, n)`` float64, how often each draw counts each patient.
+    """
     agreeing, pairs = weights.new_zeros(2, len(weights))
-    for first in event.nonzero()[:, 0].split(max(_PAIRS_AT_ONCE // max(len(risk), 1), 1)):
+    events_at_once = max(_PAIRS_AT_ONCE // max(len(risk), 1), 1)
+    for first in event.nonzero()[:, 0].split(events_at_once):
         comparable = (time > time[first, None]) | ((time == time[first, None]) & ~event)
         gap = risk[first, None] - risk
         credit = torch.where(gap.abs() <= _TIED, 0.5, (gap > 0).double()) * comparable

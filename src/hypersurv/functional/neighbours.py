@@ -15,7 +15,13 @@ _VALUES_AT_ONCE = 2**18
 
 
 def distances(points: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    """Float64 Euclidean distances between rows ``first`` and ``second``, which broadcast."""
+    """Float64 Euclidean distances between pairs of rows.
+
+    Args:
+        points: ``(n, d)`` embeddings.
+        first: Row numbers, of any shape.
+        second: Row numbers that broadcast with ``first``, to the shape of the result.
+    """
     first, second = torch.broadcast_tensors(first, second)
     step = max(_VALUES_AT_ONCE * (128 if points.is_cuda else 1) // points.shape[1], 1)
     found = torch.empty(first.shape, dtype=torch.float64, device=points.device)
@@ -28,7 +34,13 @@ def distances(points: Tensor, first: Tensor, second: Tensor) -> Tensor:
 
 @torch.no_grad()
 def nearest(points: Tensor, k: int, groups: Tensor | None = None) -> Tensor:
-    """The ``(n, k)`` nearest rows to each row, from other ``groups`` than its own if given."""
+    """The ``(n, k)`` nearest other rows to each row, nearest first.
+
+    Args:
+        points: ``(n, d)`` embeddings.
+        k: The number of neighbours, under n.
+        groups: ``(n,)`` whole numbers. Neighbours then come from other groups than the row's.
+    """
     rows = torch.arange(len(points), device=points.device)
     with torch.autocast(points.device.type, enabled=False):
         bounds = _Bounds(points, groups)
@@ -48,6 +60,16 @@ def nearest(points: Tensor, k: int, groups: Tensor | None = None) -> Tensor:
     return found
 
 
+def _rounds_products(device: torch.device) -> bool:
+    """Whether float32 matrix products on ``device`` may run in TF32 or bfloat16."""
+    backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    try:
+        return backend.matmul.fp32_precision not in ("none", "ieee")
+    except AttributeError:
+        # PyTorch before 2.9 has only this getter. In later ones it raises on the newer settings.
+        return torch.get_float32_matmul_precision() != "highest"
+
+
 class _Bounds:
     """Lower bounds on squared distances, in units of ``scale``."""
 
@@ -55,8 +77,8 @@ class _Bounds:
         centre = sum(block.double().sum(dim=0) for block in points.split(256)) / len(points)
         self.scale = max(float(points.amax()) - float(points.amin()), 1e-300)
         # TF32 products would be too rough for the rounding margin below.
-        rough = torch.get_float32_matmul_precision() != "highest"
-        self.centred = torch.empty_like(points, dtype=torch.float64 if rough else torch.float32)
+        dtype = torch.float64 if _rounds_products(points.device) else torch.float32
+        self.centred = torch.empty_like(points, dtype=dtype)
         for source, target in zip(points.split(256), self.centred.split(256), strict=True):
             target.copy_((source - centre) / self.scale)
         margin = (8 + math.sqrt(points.shape[1])) * 2.0**-22
@@ -84,8 +106,10 @@ class _Bounds:
 
         def merge(block: Tensor, rows: slice, columns: slice) -> None:
             best, index = block.topk(min(count, block.shape[1]), largest=False, sorted=False)
-            lower[rows], kept = torch.cat([lower[rows], best], 1).topk(count, largest=False)
-            where[rows] = torch.cat([where[rows], index + columns.start], 1).gather(1, kept)
+            bounds = torch.cat([lower[rows], best], dim=1)
+            candidates = torch.cat([where[rows], index + columns.start], dim=1)
+            lower[rows], kept = bounds.topk(count, largest=False)
+            where[rows] = candidates.gather(1, kept)
 
         side = _BLOCK * (8 if self.rows.is_cuda else 1)
         cuts = [slice(start, start + side) for start in range(0, len(self.rows), side)]

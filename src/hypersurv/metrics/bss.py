@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from hypersurv.functional.bss import boltzmann_semantic_score, check_k, checked_pair
-from hypersurv.metrics.whole_set import WholeSetMetric
+from hypersurv.metrics.whole_set import Identifiers, WholeSetMetric
 
 
 class BoltzmannSemanticScore(WholeSetMetric):
@@ -29,8 +29,14 @@ class BoltzmannSemanticScore(WholeSetMetric):
         check_k(k)
         self.k = k
 
-    def update(self, observer: Tensor, reference: Tensor, ids: Tensor | None = None) -> None:
-        """Add ``(n, width)`` embeddings. With int64 ``ids``, a repeated patient counts once."""
+    def update(self, observer: Tensor, reference: Tensor, ids: Identifiers = None) -> None:
+        """Add a batch of patients.
+
+        Args:
+            observer: ``(n, width)`` embeddings to judge.
+            reference: ``(n, d)`` embeddings of the same patients.
+            ids: ``(n,)`` whole numbers or strings. With them, a repeated patient counts once.
+        """
         self._keep(checked_pair(observer, reference), ids)
 
     def _score(self, *columns: Tensor) -> Tensor:

@@ -3,11 +3,14 @@
 from torch import Tensor
 
 from hypersurv.functional.concordance import checked_outcomes, concordance_index
-from hypersurv.metrics.whole_set import WholeSetMetric
+from hypersurv.metrics.whole_set import Identifiers, WholeSetMetric
 
 
 class ConcordanceIndex(WholeSetMetric):
     """:func:`~hypersurv.functional.concordance_index` over all updates and processes.
+
+    Args:
+        kwargs: The options of every torchmetrics ``Metric``.
 
     >>> import torch
     >>> metric = ConcordanceIndex()
@@ -18,8 +21,15 @@ class ConcordanceIndex(WholeSetMetric):
 
     columns = ("risk", "time", "event")
 
-    def update(self, risk: Tensor, time: Tensor, event: Tensor, ids: Tensor | None = None) -> None:
-        """Add ``(n,)`` risks and outcomes. With int64 ``ids``, a repeated patient counts once."""
+    def update(self, risk: Tensor, time: Tensor, event: Tensor, ids: Identifiers = None) -> None:
+        """Add a batch of patients.
+
+        Args:
+            risk: ``(n,)`` higher for shorter survival.
+            time: ``(n,)`` time to the event or to censoring.
+            event: ``(n,)`` true when the event was observed.
+            ids: ``(n,)`` whole numbers or strings. With them, a repeated patient counts once.
+        """
         self._keep(checked_outcomes(risk, time, event), ids)
 
     def _score(self, *columns: Tensor) -> Tensor:
