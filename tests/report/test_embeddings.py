@@ -1,6 +1,9 @@
+import pytest
+
 from hypersurv import report, workflows
 
 
+@pytest.mark.slow
 def test_an_observer_keeps_its_colour_in_a_panel_that_lacks_another(store, other_store):
     workflows.bss([store, other_store], "study", observers=["genes", "slides"], seeds=1, trees=0)
     panels = [

@@ -57,6 +57,7 @@ def test_an_observer_that_only_knows_the_hospital_is_found_out():
     assert stain["other_hospitals"] < stain["bss"] / 2
 
 
+@pytest.mark.slow
 def test_the_whole_study(store, other_store):
     shown = cli(
         *("bss", store, other_store, "--out", "study", "--k", "1,5", "--noise", "1,30"),
@@ -109,3 +110,36 @@ def test_bad_files_are_named(observer, k, cause):
     assert cause in cli(
         "bss", "--observer", "a.npy", "--reference", "b.npy", "--k", k, "--out", "o", code=2
     )
+
+
+@pytest.mark.slow
+def test_extra_modalities_are_sources_by_name():
+    rng, ids = np.random.default_rng(0), [f"case-{row:02}" for row in range(24)]
+    blood = rng.normal(size=(24, 3)) * [1, 100, 1e4]
+    blood[0, 0] = np.nan
+    scans = rng.normal(size=(23, 2, 4)).astype(np.float32) * np.float32([1, 2, 3, 4])
+    sites = {"patient_id": ids, "site": ["Leeds", "Bonn"] * 12}
+    pd.DataFrame(sites).assign(os_days=range(1, 25), os_event=1).to_csv("c.csv", index=False)
+    pd.DataFrame(blood, ids, ["crp", "ldh", "cea"]).to_csv("blood.csv", index_label="patient_id")
+    Path("ct").mkdir()
+    for name, scan in zip(ids, scans, strict=False):
+        np.save(f"ct/{name}.npy", scan)
+    extras = "--modality", "blood=blood.csv", "--modality", "ct=ct"
+    cli("build", "c.zarr", "--clinical", "c.csv", *extras)
+    study = "bss", "c.zarr", "--out", "study", "--k", 3, "--trees", 0, "--reference", "ct"
+    assert "blood, ct" in cli(*study, "--observer", "bloods", code=2)
+    cli(*study, "--observer", "blood", "--hospital", "site", "--patient", "case-03")
+    z_scores = np.nan_to_num(stats.zscore(blood, nan_policy="omit"))
+    expected = boltzmann_semantic_score(z_scores[:23], scans.mean(axis=1), 3)
+    assert pd.read_csv("study/tables/scores.csv")["bss"][0] == pytest.approx(float(expected))
+
+
+def test_names_that_look_like_numbers_or_gaps_stay_text():
+    observer, reference = torch.randn(2, 12, 3)
+    ids = ["007", "7", "1e3", "Zoë", *(f"P {row}" for row in range(8))]
+    torch.save(dict(zip(ids, observer, strict=True)), "a.pt")
+    torch.save(dict(zip(ids[::-1], reference.flip(0), strict=True)), "b.pt")
+    tables = workflows.bss(observers=["NA=a.pt"], references=["01=b.pt"], k=[2], patient="007")
+    found = tables["patients"].set_index("patient_id")["bss"][ids]
+    expected = boltzmann_semantic_score(observer, reference, 2, "none")
+    assert found.tolist() == pytest.approx(expected.tolist(), abs=1e-6)

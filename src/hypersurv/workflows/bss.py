@@ -44,7 +44,8 @@ def bss(
     """Score observers against references, and write the study's tables and report to ``out``.
 
     An observer or reference is ``[NAME=]SOURCE``. A source is ``slides``, ``slides-max``,
-    ``genes``, ``reports``, ``slides:STORE``, ``text:MODEL`` or a file of embeddings.
+    ``genes``, ``reports``, an extra modality's name, ``slides:STORE``, ``text:MODEL`` or a file of
+    ``(patients, width)`` embeddings.
 
     Args:
         cohorts: Stores. Without one, every source is a file.
@@ -64,7 +65,9 @@ def bss(
         overwrite: Replace earlier results.
 
     Returns:
-        The tables by name, as written to ``out/tables``.
+        The tables by name, as written to ``out/tables``. ``scores`` has a row for each cohort,
+        observer, reference and k, with ``bss``, its 95% interval (``low``, ``high``) and
+        ``chance``; ``patients`` has each patient's score.
     """
     ks = sorted(set(k))
     for size in ks or [0]:
@@ -79,27 +82,32 @@ def bss(
         raise InputError(
             "Hospitals, labels, keywords and patches come from a cohort store. Name one."
         )
-    seen, true = spaces.named(observers), spaces.named(references)
-    if clash := [name for name in seen if true.get(name, seen[name]) != seen[name]]:
+    observer_sources, reference_sources = spaces.named(observers), spaces.named(references)
+    sources = observer_sources | reference_sources
+    clash = [name for name, source in observer_sources.items() if sources[name] != source]
+    if clash:
         raise InputError(f"Two embeddings are called {clash[0]!r}. Name them as NAME=SOURCE.")
     recipe: dict[str, Any] = {"command": "bss", "cohorts": [str(path) for path in paths], "k": ks}
-    recipe |= {"observers": seen, "references": true, "noise": list(noise), "hospital": hospital}
+    recipe |= {"observers": observer_sources, "references": reference_sources}
+    recipe |= {"noise": list(noise), "hospital": hospital}
     recipe |= {"label": label, "supervised": supervised, "keywords": list(keywords)}
     recipe |= {"patches": list(patches), "seeds": seeds, "trees": trees}
     check_folder(Path(out), recipe, overwrite)
 
-    samples = _samples(stores, seen, true, noise, keywords)
+    samples = _samples(stores, observer_sources, reference_sources, noise, keywords)
     rows: dict[str, Rows] = defaultdict(list)
     if patient is not None:
         rows["neighbours"] = _neighbours(samples, patient, agreement.usual_k(ks))
     for sample in samples:
-        for name, own in agreement.score(sample, ks, hospital).items():
-            rows[name] += own
-        if column := "cohort" if sample.name == POOLED else label:
+        for name, found in agreement.score(sample, ks, hospital).items():
+            rows[name] += found
+        is_pooled = sample.name == POOLED
+        column = "cohort" if is_pooled else label
+        if column:
             rows["retrieval"] += _retrieval(sample, column)
-        if supervised and (
-            len(samples) == 1 or (supervised == "cohort") == (sample.name == POOLED)
-        ):
+        # The cohort is learned across cohorts, and any other label within each.
+        has_the_label = len(samples) == 1 or is_pooled == (supervised == "cohort")
+        if supervised and has_the_label:
             rows["supervised"] += pooling.supervised(sample, supervised, ks, seeds)
     for store, sample in zip(stores, samples, strict=False):
         for count in sorted(set(patches)):
@@ -108,7 +116,7 @@ def bss(
             rows["survival_folds"] += forests.forest_folds(
                 sample, agreement.usual_k(ks), seeds, trees
             )
-    tables = _summarised({name: pd.DataFrame(own) for name, own in rows.items() if own})
+    tables = _summarised({name: pd.DataFrame(found) for name, found in rows.items() if found})
 
     with run_folder(out, recipe, overwrite) as folder:
         folder.record["patients"] = {sample.name: len(sample.ids) for sample in samples}
@@ -123,24 +131,29 @@ def bss(
 
 def _samples(
     stores: Sequence[Cohort],
-    seen: Mapping[str, str],
-    true: Mapping[str, str],
+    observers: Mapping[str, str],
+    references: Mapping[str, str],
     noise: Sequence[float],
     keywords: Sequence[str],
 ) -> list[Sample]:
-    samples = [spaces.from_cohort(store, seen, true) for store in stores]
+    samples = [spaces.from_cohort(store, observers, references) for store in stores]
     for store, sample in zip(stores, samples, strict=True):
-        sample.others = _without_keywords(store, sample, true, keywords) if keywords else {}
-    samples = samples or [spaces.from_files(seen, true)]
+        sample.others = _without_keywords(store, sample, references, keywords) if keywords else {}
+    samples = samples or [spaces.from_files(observers, references)]
     for sample in samples:
         for reason, names in sample.left_out.items():
             logger.info("%s: left out %d, %s: %s", sample.name, len(names), reason, listing(names))
     if len(samples) > 1:
-        # Genes are standardised within each cohort, so their distances do not carry across.
-        genes = [name for name, source in {**seen, **true}.items() if source == "genes"]
-        if (together := spaces.pooled(samples, genes)).observers and together.references:
+        # Distances between z-scores do not carry across the cohorts that they were made in.
+        standardised = [
+            name
+            for name, source in {**observers, **references}.items()
+            if any(spaces.is_standardised(source, store) for store in stores)
+        ]
+        together = spaces.pooled(samples, standardised)
+        if together.observers and together.references:
             samples.append(together)
-    first = next(iter(seen))
+    first = next(iter(observers))
     for sample in samples:
         for level in sorted(set(noise)) if first in sample.observers else ():
             copy = spaces.with_noise(sample.observers[first], level, sample.name)
@@ -156,7 +169,8 @@ def _without_keywords(
             stored = str(store.origin.text_encoder).rpartition("@")[0]
             model = stored if source == "reports" else source.removeprefix("text:")
             vectors = spaces.text_vectors(sample.patients, model, keywords)
-            if emptied := [patient for patient in sample.ids if patient not in vectors]:
+            emptied = [patient for patient in sample.ids if patient not in vectors]
+            if emptied:
                 raise InputError(
                     f"The keywords leave nothing of the reports of {listing(emptied)}."
                 )
@@ -182,7 +196,8 @@ def _retrieval(sample: Sample, column: str) -> Rows:
 
 
 def _patches(store: Cohort, sample: Sample, count: int, ks: Sequence[int], seeds: int) -> Rows:
-    if bare := [patient.id for patient in sample.patients if patient.slides is None]:
+    bare = [patient.id for patient in sample.patients if patient.slides is None]
+    if bare:
         raise InputError(f"--patches needs slides as an observer: {listing(bare)} have none.")
     pool = functools.partial(spaces.sampled_mean, count, torch.Generator().manual_seed(count))
     drawn = [spaces.slide_vectors(store, pool) for _ in range(seeds)]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy import stats
 from torch import Tensor
 
 from hypersurv.core.columns import is_missing
@@ -15,6 +14,13 @@ from hypersurv.core.errors import InputError, warn
 from hypersurv.data.readers.tables import find_column
 from hypersurv.functional.bss import chance_scores, query_scores
 from hypersurv.functional.neighbours import distances, nearest
+from hypersurv.studies.bss.intervals import (
+    QueryScores,
+    difference_interval,
+    ranked_neighbours,
+    score_interval,
+    score_queries,
+)
 from hypersurv.studies.bss.spaces import Sample
 
 HOSPITAL_CODE = "hospital code alone"
@@ -27,78 +33,98 @@ def usual_k(ks: Iterable[int]) -> int:
 
 
 def codes(sample: Sample, column: str) -> Tensor:
-    """A column's values as whole numbers, and -1 where one is missing."""
+    """The ``(n,)`` values of a sample's clinical ``column`` as whole numbers; -1 if missing."""
     cells = sample.table[find_column(list(sample.table), column, sample.name)]
-    return torch.from_numpy(pd.factorize(cells.mask(cells.map(is_missing)), sort=True)[0])
-
-
-def mean_interval(values: Tensor, name: str = "bss") -> dict[str, float]:
-    """The mean over patients, with Student's 95% interval."""
-    mean = float(values.mean())
-    margin = stats.t.ppf(0.975, len(values) - 1) * float(values.std()) / len(values) ** 0.5
-    return {name: mean, "low": mean - margin, "high": mean + margin}
+    stated = cells.mask(cells.map(is_missing))
+    return torch.from_numpy(pd.factorize(stated, sort=True)[0])
 
 
 def score(sample: Sample, ks: Sequence[int], hospital: str | None = None) -> dict[str, Rows]:
-    """The rows of the tables ``scores``, ``patients`` and ``differences``."""
+    """The rows of the tables ``scores``, ``patients`` and ``differences``.
+
+    Args:
+        sample: The patients' embeddings.
+        ks: Numbers of neighbours.
+        hospital: The clinical column that names the hospital.
+    """
     if max(ks) >= len(sample.ids):
         raise InputError(
             f"k = {max(ks)} needs more than {max(ks)} patients, and {sample.name} has "
             f"{len(sample.ids)} with every embedding. Choose a smaller --k."
         )
-    observers, groups = dict(sample.observers), None
+    observers, hospitals = dict(sample.observers), None
     if hospital:
-        groups = _hospitals(sample, hospital)
-        observers[HOSPITAL_CODE] = _hospital_code(groups)
-    seen = {name: nearest(values, max(ks)) for name, values in observers.items()}
+        hospitals = _hospitals(sample, hospital)
+        observers[HOSPITAL_CODE] = _hospital_code(hospitals)
+    ranks = {name: ranked_neighbours(values, ks) for name, values in observers.items()}
     tables: dict[str, Rows] = {"scores": [], "patients": [], "differences": []}
     for reference, values in sample.references.items():
-        true = nearest(values, max(ks))
-        each = {name: query_scores(own, true, values, ks) for name, own in seen.items()}
-        elsewhere = {} if groups is None else _other_hospitals(observers, values, ks, groups)
-        for name, scores in each.items():
-            extra = {"chance": chance_scores(seen[name], true, values, ks)}
-            if groups is not None:
-                extra["chance_within_hospital"] = chance_scores(
-                    seen[name], true, values, ks, groups
-                )
-                extra["other_hospitals"] = elsewhere[name]
+        reference_ranks = ranked_neighbours(values, ks)
+        scores = {name: score_queries(ranks[name], reference_ranks, values, ks) for name in ranks}
+        elsewhere = {} if hospitals is None else _other_hospitals(observers, values, ks, hospitals)
+        for name in observers:
+            levels = _chance_levels(ranks[name], reference_ranks, values, ks, hospitals)
+            if elsewhere:
+                levels["other_hospitals"] = elsewhere[name]
             for row, k in enumerate(ks):
                 key = {"cohort": sample.name, "observer": name, "reference": reference, "k": k}
-                levels = {column: float(own[row]) for column, own in extra.items()}
-                tables["scores"].append(key | mean_interval(scores[row]) | levels)
+                beside = {column: float(level[row]) for column, level in levels.items()}
+                queries = scores[name][row]
+                tables["scores"].append(key | score_interval(queries) | beside)
                 tables["patients"] += [
                     key | {"patient_id": patient, "bss": value}
-                    for patient, value in zip(sample.ids, scores[row].tolist(), strict=True)
+                    for patient, value in zip(sample.ids, queries.whole.tolist(), strict=True)
                 ]
-        for (first, second), (row, k) in itertools.product(
-            itertools.combinations(sample.observers, 2), enumerate(ks)
-        ):
+        for first, second in itertools.combinations(sample.observers, 2):
             key = {"cohort": sample.name, "observer": first, "minus": second}
-            gap = mean_interval(each[first][row] - each[second][row], "difference")
-            tables["differences"].append(key | {"reference": reference, "k": k} | gap)
+            for row, k in enumerate(ks):
+                gap = difference_interval(scores[first][row], scores[second][row])
+                tables["differences"].append(key | {"reference": reference, "k": k} | gap)
     return tables
 
 
 def score_draws(
     draws: Sequence[Tensor], references: Mapping[str, Tensor], ks: Sequence[int]
 ) -> Rows:
-    """BSS averaged over several draws of one observer, for each reference and k."""
-    seen, rows = [nearest(values, max(ks)) for values in draws], []
+    """BSS averaged over several draws of one observer, a row for each reference and k.
+
+    Args:
+        draws: ``(n, width)`` embeddings of the same patients, such as means of sampled patches.
+        references: ``(n, d)`` embeddings by name.
+        ks: Numbers of neighbours.
+    """
+    ranks = [ranked_neighbours(values, ks) for values in draws]
+    rows = []
     for reference, values in references.items():
-        true = nearest(values, max(ks))
-        scores = torch.stack([query_scores(own, true, values, ks) for own in seen]).mean(dim=0)
-        chance = chance_scores(seen[0], true, values, ks).tolist()
-        rows += [
-            {"reference": reference, "k": k, **mean_interval(own), "chance": level}
-            for k, own, level in zip(ks, scores, chance, strict=True)
-        ]
+        reference_ranks = ranked_neighbours(values, ks)
+        by_draw = [score_queries(drawn, reference_ranks, values, ks) for drawn in ranks]
+        chance = _chance_levels(ranks[0], reference_ranks, values, ks)["chance"].tolist()
+        for row, k in enumerate(ks):
+            whole = torch.stack([scores[row].whole for scores in by_draw]).mean(dim=0)
+            halved = torch.stack([scores[row].halved for scores in by_draw]).mean(dim=0)
+            figures = score_interval(QueryScores(whole, halved))
+            rows.append({"reference": reference, "k": k, **figures, "chance": chance[row]})
     return rows
 
 
+def _chance_levels(
+    observer_ranks: Tensor,
+    reference_ranks: Tensor,
+    reference: Tensor,
+    ks: Sequence[int],
+    hospitals: Tensor | None = None,
+) -> dict[str, Tensor]:
+    closest = observer_ranks[:, : max(ks)], reference_ranks[:, : max(ks)]
+    levels = {"chance": chance_scores(*closest, reference, ks)}
+    if hospitals is not None:
+        levels["chance_within_hospital"] = chance_scores(*closest, reference, ks, hospitals)
+    return levels
+
+
 def neighbours(sample: Sample, patient: str, k: int) -> Rows:
-    """A patient and their nearest cases in each embedding, with the reports."""
-    query, rows = sample.ids.index(patient), []
+    """A sample's ``patient`` and their ``k`` nearest cases in each embedding, with the reports."""
+    query = sample.ids.index(patient)
+    rows = []
     for name, values in (sample.observers | sample.references).items():
         found = torch.cat([torch.tensor([query]), nearest(values, k)[query]])
         lengths = distances(values, found[:1], found).tolist()
@@ -117,7 +143,8 @@ def neighbours(sample: Sample, patient: str, k: int) -> Rows:
 
 def _hospitals(sample: Sample, column: str) -> Tensor:
     groups = codes(sample, column)
-    if unknown := int((groups < 0).sum()):
+    unknown = int((groups < 0).sum())
+    if unknown:
         warn(f"{sample.name}: {unknown} patients have no {column}; each is a hospital apart.")
         groups[groups < 0] = groups.max() + 1 + torch.arange(unknown)
     return groups
@@ -137,8 +164,9 @@ def _other_hospitals(
     usable = [k for k in ks if k <= len(groups) - int(groups.bincount().max())]
     scores = {name: torch.full((len(ks),), np.nan) for name in observers}
     if usable:
-        true = nearest(reference, max(usable), groups)
+        wanted = nearest(reference, max(usable), groups)
+        rows = [ks.index(k) for k in usable]
         for name, values in observers.items():
-            own = query_scores(nearest(values, max(usable), groups), true, reference, usable)
-            scores[name][[ks.index(k) for k in usable]] = own.mean(dim=1).float()
+            observed = nearest(values, max(usable), groups)
+            scores[name][rows] = query_scores(observed, wanted, reference, usable).mean(1).float()
     return scores

@@ -14,28 +14,25 @@ def correlations(samples: pd.DataFrame, target: str) -> Rows:
     """Pearson's r of ``bss`` with ``target``: over all rows, as the paper has it, and over means.
 
     The rows of one observer are not independent, so ``paper_p`` is too small.
+
+    Args:
+        samples: Rows with ``cohort``, ``reference``, ``observer``, ``bss`` and the target.
+        target: The column to correlate with.
     """
     rows = []
-    for (cohort, reference), own in samples.dropna(subset=target).groupby(
-        ["cohort", "reference"], sort=False
-    ):
-        means = own.groupby("observer")[["bss", target]].mean()
-        (r, p), (mean_r, mean_p) = _pearson(own, target), _pearson(means, target)
-        rows.append(
-            {"cohort": cohort, "reference": reference, "with": target, "samples": len(own)}
-            | {
-                "r": r,
-                "paper_p": p,
-                "observers": len(means),
-                "r_of_means": mean_r,
-                "p_of_means": mean_p,
-            }
-        )
+    measured = samples.dropna(subset=target)
+    for (cohort, reference), table in measured.groupby(["cohort", "reference"], sort=False):
+        means = table.groupby("observer")[["bss", target]].mean()
+        row = {"cohort": cohort, "reference": reference, "with": target, "samples": len(table)}
+        row["r"], row["paper_p"] = _pearson(table, target)
+        row["observers"] = len(means)
+        row["r_of_means"], row["p_of_means"] = _pearson(means, target)
+        rows.append(row)
     return rows
 
 
 def kappas(scores: pd.DataFrame) -> Rows:
-    """Cohen's kappa between two references' ranks of the observers, over cohorts and k."""
+    """Cohen's kappa between two references' ranks of the observers in the table ``scores``."""
     scores = scores[scores["observer"] != HOSPITAL_CODE]
     if scores["observer"].nunique() < 2:
         return []

@@ -19,7 +19,14 @@ FOLDS = 5
 
 
 def forest_folds(sample: Sample, k: int, seeds: int, trees: int) -> Rows:
-    """For each embedding, seed and fold: the C-index, and the fold's BSS under each reference."""
+    """For each embedding, seed and fold: the C-index, and the fold's BSS under each reference.
+
+    Args:
+        sample: The patients. Those without an outcome are left out.
+        k: BSS's number of neighbours.
+        seeds: The number of splits into folds.
+        trees: Trees in a forest.
+    """
     known = np.flatnonzero([p.time is not None and np.isfinite(p.time) for p in sample.patients])
     time = np.array([sample.patients[row].time for row in known], float)
     event = np.array([sample.patients[row].event for row in known], bool)
@@ -36,11 +43,11 @@ def forest_folds(sample: Sample, k: int, seeds: int, trees: int) -> Rows:
                 trees, min_samples_split=10, min_samples_leaf=15, low_memory=True, random_state=seed
             )
             forest.fit(values[known[train]].numpy(), Surv.from_arrays(event[train], time[train]))
-            held = values[known[test]]
-            columns = forest.predict(held.numpy()), time[test], event[test]
+            held_out = values[known[test]]
+            columns = forest.predict(held_out.numpy()), time[test], event[test]
             c_index = float(concordance_index(*map(torch.as_tensor, columns)))
             key = {"cohort": sample.name, "space": name, "seed": seed, "fold": fold}
-            for reference, true in sample.references.items():
-                bss = float(boltzmann_semantic_score(held, true[known[test]], k))
+            for reference, embeddings in sample.references.items():
+                bss = float(boltzmann_semantic_score(held_out, embeddings[known[test]], k))
                 rows.append(key | {"c_index": c_index, "reference": reference, "bss": bss})
     return rows

@@ -21,7 +21,12 @@ FOLDS, EPOCHS, BATCH, PATCHES, WIDTH = 3, 25, 32, 1024, 128
 
 
 class AttentionPooling(nn.Module):
-    """Gated attention over standardised patches (Ilse et al., 2018), with a linear classifier."""
+    """Gated attention over standardised patches (Ilse et al., 2018), with a linear classifier.
+
+    Args:
+        means: ``(n, width)`` the training bags' means, which set the centre and the scale.
+        classes: The number of labels.
+    """
 
     def __init__(self, means: Tensor, classes: int) -> None:
         super().__init__()
@@ -31,7 +36,7 @@ class AttentionPooling(nn.Module):
         self.classify = nn.Linear(WIDTH, classes)
 
     def forward(self, bags: list[Tensor]) -> Tensor:
-        """One vector for each bag."""
+        """``(len(bags), WIDTH)`` vectors, from bags of ``(patches, width)``."""
         patches = self.project((torch.cat(bags).float() - self.centre) / self.scale)
         sizes = [len(bag) for bag in bags]
         scores = pad_sequence(self.score(patches).split(sizes), True, -torch.inf)
@@ -39,7 +44,14 @@ class AttentionPooling(nn.Module):
 
 
 def supervised(sample: Sample, column: str, ks: Sequence[int], seeds: int) -> Rows:
-    """BSS of AbMIL's vectors and of the bags' means, for each seed and held-out fold."""
+    """BSS of AbMIL's vectors and of the bags' means, for each seed and held-out fold.
+
+    Args:
+        sample: The patients. Those without slides or a label are left out.
+        column: The clinical column to train on.
+        ks: Numbers of neighbours. Those that a fold cannot fill are left out.
+        seeds: The number of splits into folds.
+    """
     labels = codes(sample, column)
     usable = torch.tensor([patient.slides is not None for patient in sample.patients])
     kept = (usable & (labels >= 0)).nonzero()[:, 0]
@@ -62,8 +74,9 @@ def supervised(sample: Sample, column: str, ks: Sequence[int], seeds: int) -> Ro
             vectors = torch.cat([model([_bag(patients[row])]) for row in test])
             accuracy = float((model.classify(vectors).argmax(dim=1) == labels[test]).float().mean())
         references = {name: values[kept[test]] for name, values in sample.references.items()}
-        for name, values, right in ("AbMIL", vectors, accuracy), ("mean", means[test], torch.nan):
-            key = {"cohort": sample.name, "pooling": name, "accuracy": right}
+        accuracies = {"AbMIL": accuracy, "mean": torch.nan}
+        for name, values in {"AbMIL": vectors, "mean": means[test]}.items():
+            key = {"cohort": sample.name, "pooling": name, "accuracy": accuracies[name]}
             rows += [key | row for row in score_draws([values], references, ks)]
     return rows
 

@@ -16,14 +16,20 @@ def retrieval(values: Tensor, labels: Tensor, tops: Sequence[int] = TOPS) -> lis
 
     A tied vote goes to the nearest of the tied labels. A query's average precision is the mean
     precision at its hits, and zero without one. Patients labelled -1 are left out.
+
+    Args:
+        values: ``(n, width)`` embeddings.
+        labels: ``(n,)`` whole numbers.
+        tops: Numbers of neighbours. Each that is under n gives a row.
     """
     values, labels = values[labels >= 0], labels[labels >= 0]
     tops = [top for top in tops if top < len(labels)]
     if not tops:
         return []
-    found, rows = labels[nearest(values, max(tops))], []
+    neighbour_labels = labels[nearest(values, max(tops))]
+    rows = []
     for top in tops:
-        near = found[:, :top]
+        near = neighbour_labels[:, :top]
         votes = (near[:, :, None] == near[:, None, :]).sum(dim=2)
         voted = near.gather(1, votes.argmax(dim=1, keepdim=True))[:, 0]
         hits = (near == labels[:, None]).double()

@@ -25,7 +25,18 @@ Vectors = dict[str, Tensor]
 
 @dataclass
 class Sample:
-    """Patients who have every embedding. Each tensor has their rows, in the order of ``ids``."""
+    """Patients who have every embedding. Each tensor has their rows, in the order of ``ids``.
+
+    Args:
+        name: The cohort's name.
+        ids: The n patients.
+        observers: ``(n, width)`` embeddings under test, by name.
+        references: ``(n, d)`` embeddings taken as the truth, by name.
+        table: The patients' clinical columns, as text.
+        patients: The patients themselves, if they come from a store.
+        others: Embeddings that only retrieval uses.
+        left_out: The patients who lack an embedding, by reason.
+    """
 
     name: str
     ids: list[str]
@@ -43,7 +54,7 @@ class Sample:
 
 
 def named(specs: Iterable[str | Path]) -> dict[str, str]:
-    """Each ``[NAME=]SOURCE`` as name and source."""
+    """Sources by name, from ``specs`` of the form ``[NAME=]SOURCE``."""
     sources: dict[str, str] = {}
     for spec in map(str, specs):
         name, _, source = spec.partition("=")
@@ -60,7 +71,7 @@ def named(specs: Iterable[str | Path]) -> dict[str, str]:
 def from_cohort(
     cohort: Cohort, observers: Mapping[str, str], references: Mapping[str, str]
 ) -> Sample:
-    """A store's patients in each embedding."""
+    """A store's patients in each embedding. ``observers`` and ``references`` name sources."""
     found = {
         source: _vectors(source, cohort) for source in {*observers.values(), *references.values()}
     }
@@ -73,27 +84,30 @@ def from_cohort(
 
 
 def from_files(observers: Mapping[str, str], references: Mapping[str, str]) -> Sample:
-    """Embedding files alone: matched by patient, or by row when none of them names patients."""
+    """The files that ``observers`` and ``references`` name, matched by patient or else by row."""
     sources = list(dict.fromkeys([*references.values(), *observers.values()]))
-    if absent := [source for source in sources if not Path(source).is_file()]:
+    absent = [source for source in sources if not Path(source).is_file()]
+    if absent:
         raise InputError(
             f"Without a cohort every embedding is a file. Not found: {listing(absent)}."
         )
     files = {source: read_embeddings(Path(source)) for source in sources}
-    if unnamed := [source for source, (ids, _) in files.items() if ids is None]:
+    unnamed = [source for source, (ids, _) in files.items() if ids is None]
+    if unnamed:
         if len(unnamed) < len(files):
             raise _nameless(unnamed[0])
         if len({len(values) for _, values in files.values()}) > 1:
             counts = [f"{source} has {len(values)}" for source, (_, values) in files.items()]
             raise InputError(f"Files without identifiers need equal row counts: {listing(counts)}.")
-    first, values = files[sources[0]]
-    ids = first or [str(row + 1) for row in range(len(values))]
+    first_ids, first_values = files[sources[0]]
+    ids = first_ids or [str(row + 1) for row in range(len(first_values))]
     found = {
-        s: _matched(own or ids, torch.from_numpy(rows), ids, s) for s, (own, rows) in files.items()
+        source: _matched(file_ids or ids, torch.from_numpy(values), ids, source)
+        for source, (file_ids, values) in files.items()
     }
     sample = _line_up("files", ids, found, observers, references)
-    for source, (own, _) in files.items():
-        reasons = Matcher(ids).match(own or ids, source, False).left_out
+    for source, (file_ids, _) in files.items():
+        reasons = Matcher(ids).match(file_ids or ids, source, False).left_out
         sample.left_out |= {
             f"{source}: {reason}": names for reason, names in reasons.items() if names
         }
@@ -101,7 +115,7 @@ def from_files(observers: Mapping[str, str], references: Mapping[str, str]) -> S
 
 
 def pooled(samples: Sequence[Sample], skip: Iterable[str]) -> Sample:
-    """All cohorts as one, in the embeddings that they share."""
+    """All ``samples`` as one, in the embeddings that they share, but for the names in ``skip``."""
 
     def join(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
         return {
@@ -122,14 +136,25 @@ def pooled(samples: Sequence[Sample], skip: Iterable[str]) -> Sample:
 
 
 def with_noise(values: Tensor, level: float, key: str = "") -> Tensor:
-    """A degraded copy: Gaussian noise of ``level`` times the features' spread over patients."""
+    """A degraded copy of embeddings.
+
+    Args:
+        values: ``(n, width)`` embeddings.
+        level: The Gaussian noise, as a multiple of the features' spread over patients.
+        key: Text that seeds the noise.
+    """
     generator = torch.Generator().manual_seed(zlib.crc32(key.encode()))
     noise = torch.randn(values.shape, generator=generator, dtype=values.dtype)
     return values + level * values.var(dim=0).mean().sqrt() * noise
 
 
 def slide_vectors(cohort: Cohort, pool: Callable[[list[Tensor]], Tensor] | None = None) -> Vectors:
-    """Each patient's mean over slides. ``pool`` turns a slide's parts into one vector."""
+    """Each patient's ``(width,)`` mean over slides.
+
+    Args:
+        cohort: A store.
+        pool: Turns a slide's ``(patches, width)`` parts into one vector; by default their mean.
+    """
     vectors = {}
     for row, patient in enumerate(cohort.patients):
         if patient.slides is None:
@@ -154,7 +179,13 @@ def sampled_mean(count: int, generator: torch.Generator, parts: list[Tensor]) ->
 
 
 def text_vectors(patients: Iterable[Patient], model: str, keywords: Sequence[str] = ()) -> Vectors:
-    """Each report's mean last hidden state under ``model``, without words that hold a keyword."""
+    """Each report's ``(width,)`` mean last hidden state.
+
+    Args:
+        patients: Those without a report are left out.
+        model: A Hugging Face name or folder.
+        keywords: Words that hold one of these are removed first.
+    """
     from hypersurv.encoders.text import TextEncoder, embed_reports
     from hypersurv.text.lexicon import english
 
@@ -183,14 +214,17 @@ def _vectors(source: str, cohort: Cohort) -> Vectors:
         return {str(patient.id): report_mean(patient).double() for patient in written}
     if source == "genes":
         return _gene_vectors(cohort)
+    if source in cohort.extras:
+        return _extra_vectors(cohort, source)
     if kind == "text" and detail:
         return text_vectors(cohort.patients, detail)
     if kind == "slides" and detail:
         other = slide_vectors(Cohort(detail))
         return _matched(list(other), list(other.values()), list(cohort.ids), detail)
     if not Path(source).is_file():
+        names = ", ".join(["slides", "slides-max", "genes", "reports", *cohort.extras])
         raise InputError(
-            f"{source!r} is not a file, nor one of slides, slides-max, genes, reports, "
+            f"{source!r} is not a file, nor one of {cohort.name}'s sources: {names}, "
             "slides:STORE and text:MODEL."
         )
     ids, values = read_embeddings(Path(source))
@@ -200,14 +234,35 @@ def _vectors(source: str, cohort: Cohort) -> Vectors:
 
 
 def _gene_vectors(cohort: Cohort) -> Vectors:
-    """Genes as z-scores over the cohort, so that no gene's unit decides the distances."""
     genes = {str(p.id): p.genes.values for p in cohort.patients if isinstance(p.genes, GeneValues)}
-    if not genes:
+    return _filled(genes, standardise=True)
+
+
+def _extra_vectors(cohort: Cohort, name: str) -> Vectors:
+    """An extra modality: a table's columns are measurements, and files hold embeddings."""
+    vectors = {
+        str(patient.id): torch.atleast_2d(patient.extras[name]).double().nanmean(dim=0)
+        for patient in cohort.patients
+        if name in patient.extras
+    }
+    return _filled(vectors, is_standardised(name, cohort))
+
+
+def _filled(vectors: Vectors, standardise: bool) -> Vectors:
+    """Missing values become the mean. Z-scores keep any column's unit from deciding distances."""
+    if not vectors:
         return {}
-    values = torch.stack(list(genes.values())).double()
-    centred = values - values.nanmean(dim=0)
-    scores = centred / centred.square().nanmean(dim=0).sqrt()
-    return dict(zip(genes, scores.nan_to_num(0, 0, 0), strict=True))
+    values = torch.stack(list(vectors.values())).double()
+    if standardise:
+        centred = values - values.nanmean(dim=0)
+        values = centred / centred.square().nanmean(dim=0).sqrt()
+    values = torch.where(values.isnan(), values.nanmean(dim=0), values)
+    return dict(zip(vectors, values.nan_to_num(0, 0, 0), strict=True))
+
+
+def is_standardised(source: str, cohort: Cohort) -> bool:
+    """Whether ``source`` is z-scored within ``cohort``, so that it cannot be pooled with others."""
+    return source == "genes" or source in dict(cohort.origin.extra_columns)
 
 
 def _matched(names: list[str], rows: Tensor | list[Tensor], ids: list[str], source: str) -> Vectors:
@@ -229,18 +284,18 @@ def _line_up(
     observers: Mapping[str, str],
     references: Mapping[str, str],
 ) -> Sample:
-    absent = {
-        f"without {source}": missing
-        for source in sorted(found)
-        if (missing := [patient for patient in ids if patient not in found[source]])
-    }
-    common = [patient for patient in ids if all(patient in own for own in found.values())]
+    absent = {}
+    for source in sorted(found):
+        missing = [patient for patient in ids if patient not in found[source]]
+        if missing:
+            absent[f"without {source}"] = missing
+    common = [patient for patient in ids if all(patient in vectors for vectors in found.values())]
     if len(common) < 2:
         counts = [f"{len(names)} are {reason}" for reason, names in absent.items()]
         raise InputError(
             f"{name}: under two of {len(ids)} patients have every embedding. {listing(counts)}."
         )
-    stacked = {source: torch.stack([own[p] for p in common]) for source, own in found.items()}
+    stacked = {source: torch.stack([found[source][p] for p in common]) for source in found}
     return Sample(
         name,
         common,

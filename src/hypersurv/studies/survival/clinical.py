@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from statsmodels.duration.hazard_regression import PHReg
 
 from hypersurv.core.columns import is_missing, normal
 from hypersurv.inputs.covariates import as_number, categories, cell_of
-from hypersurv.studies.bootstrap import draws, interval
+from hypersurv.studies.bootstrap import draws, wilson
 
 _USUAL = ("age", "sex", "gender", "stage", "grade", "site", "hospital")
 _MOST_LEVELS = 10
@@ -19,12 +20,16 @@ _MOST_LEVELS = 10
 def clinical_tables(
     predictions: pd.DataFrame, clinical: pd.DataFrame, adjust: Sequence[str], by: Sequence[str]
 ) -> dict[str, pd.DataFrame]:
-    """The three tables of one cohort. ``clinical`` holds text, indexed by patient."""
+    """The tables ``characteristics``, ``hazard_ratios`` and ``subgroups`` of one cohort.
+
+    Args:
+        predictions: The cohort's rows of ``predictions.csv``.
+        clinical: Its clinical columns as text, indexed by patient.
+        adjust: The columns that the hazard ratio is adjusted for.
+        by: The columns that define subgroups, besides the usual categories.
+    """
     clinical = clinical.loc[predictions["patient_id"]].reset_index(drop=True)
-    table = predictions.reset_index(drop=True)
-    # Each fold's model has a scale of its own.
-    risk = table.groupby("fold")["risk"]
-    table["risk"] = ((table["risk"] - risk.transform("mean")) / risk.transform("std")).fillna(0)
+    table = standardised(predictions.reset_index(drop=True))
     named = {*_USUAL, *map(normal, (*adjust, *by))}
     shown = clinical[[name for name in clinical if normal(name) in named]]
     adjusting = clinical[[name for name in clinical if normal(name) in map(normal, adjust)]]
@@ -36,6 +41,13 @@ def clinical_tables(
     }
 
 
+def standardised(table: pd.DataFrame) -> pd.DataFrame:
+    """A table's ``risk`` as z-scores within each ``fold``, whose model has a scale of its own."""
+    by_fold = table.groupby("fold")["risk"]
+    scores = (table["risk"] - by_fold.transform("mean")) / by_fold.transform("std")
+    return table.assign(risk=scores.fillna(0))
+
+
 def _is_measure(cells: pd.Series) -> bool:
     numbers = pd.to_numeric(cells[cells != ""], errors="coerce")
     is_code = normal(str(cells.name)) in ("site", "hospital")
@@ -43,7 +55,7 @@ def _is_measure(cells: pd.Series) -> bool:
 
 
 def characteristics(table: pd.DataFrame, clinical: pd.DataFrame) -> pd.DataFrame:
-    """Counts with shares, and medians with quartiles."""
+    """Counts with shares, and medians with quartiles, of predictions and ``clinical`` rows."""
 
     def count(number: int) -> str:
         return f"{number} ({number / len(table):.0%})"
@@ -69,48 +81,70 @@ def characteristics(table: pd.DataFrame, clinical: pd.DataFrame) -> pd.DataFrame
 
 
 def hazard_ratios(table: pd.DataFrame, covariates: pd.DataFrame) -> pd.DataFrame:
-    """Cox models stratified by fold, on complete cases, with Efron's rule for ties."""
+    """Cox models stratified by fold, on complete cases, with Efron's rule for ties.
+
+    Args:
+        table: A row for each patient, with a standardised ``risk``, ``time``, ``event``, ``fold``.
+        covariates: The columns to adjust for, as text, with the same index.
+    """
     designs = {"alone": table[["risk"]].set_axis(["risk, per SD"], axis=1)}
     if len(covariates.columns):
         terms = [_terms(str(name), cells) for name, cells in covariates.items()]
         designs["adjusted"] = pd.concat([designs["alone"], *terms], axis=1)
     rows = []
     for model, design in designs.items():
-        design = design.loc[:, (design.nunique() > 1) | (design.columns == "risk, per SD")].dropna()
-        own, figures, note = table.loc[design.index], np.full((design.shape[1], 4), math.nan), ""
+        informative = (design.nunique() > 1) | (design.columns == "risk, per SD")
+        design = design.loc[:, informative].dropna()
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", UserWarning)
-                warnings.simplefilter("error", RuntimeWarning)
-                outcome = {"status": own["event"].to_numpy(), "strata": own["fold"].to_numpy()}
-                fit = PHReg(
-                    own["time"].to_numpy(), design.to_numpy(), ties="efron", **outcome
-                ).fit()
-                figures = np.c_[np.exp(np.c_[fit.params, fit.conf_int()]), fit.pvalues]
+            figures, note = _cox_figures(table.loc[design.index], design), ""
         except (ValueError, Warning, np.linalg.LinAlgError):
+            figures = np.full((design.shape[1], 4), math.nan)
             note = "the fit did not converge: too few events, or a constant term"
         for term, values in zip(design, figures, strict=True):
-            rows.append((model, term, *values, len(own), note))
+            rows.append((model, term, *values, len(design), note))
     names = ["model", "term", "hazard_ratio", "low", "high", "p", "patients", "note"]
     return pd.DataFrame(rows, columns=names)
 
 
+def _cox_figures(table: pd.DataFrame, design: pd.DataFrame) -> NDArray[np.float64]:
+    """Each term's hazard ratio, the ends of Wald's interval, and p. Warnings are raised."""
+    time, event, fold = (table[name].to_numpy() for name in ("time", "event", "fold"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        warnings.simplefilter("error", RuntimeWarning)
+        fit = PHReg(time, design.to_numpy(), status=event, strata=fold, ties="efron").fit()
+        ratios = np.exp(np.column_stack([fit.params, fit.conf_int()]))
+        return np.column_stack([ratios, fit.pvalues])
+
+
 def _terms(name: str, column: pd.Series) -> pd.DataFrame:
     cells = pd.Series([cell_of({name: cell}, name) for cell in column])
-    if levels := categories(name, list(cells)):
+    levels = categories(name, list(cells))
+    if levels:
         marks = {f"{name}: {x} against {levels[0]}": cells == x for x in levels[1:]}
         return pd.DataFrame(marks, cells.index, dtype=float).mask(cells == "", axis=0)
     return pd.DataFrame({f"{name}, per unit": [as_number(cell) for cell in cells]}, dtype=float)
 
 
 def subgroups(table: pd.DataFrame, clinical: pd.DataFrame) -> pd.DataFrame:
-    """The C-index within each value of each column, on risks standardised within folds."""
+    """The C-index within each value of each column.
+
+    A subgroup may have a handful of events, where percentiles of the draws are too narrow, so its
+    interval is Wilson's on the draws' variance.
+
+    Args:
+        table: Predictions, with risks standardised within folds.
+        clinical: The columns that define subgroups, as text, with the same index.
+    """
     rows = []
     for name, cells in clinical.items():
-        for level, own in table.assign(fold=0).groupby(cells.replace("", "missing")):
-            values = draws(own)
-            note = "no pair of patients is comparable" if values[0].isnan() else ""
-            counts = len(own), int(own["event"].sum())
-            rows.append((name, level, *counts, float(values[0]), *interval(values), note))
+        for level, members in table.assign(fold=0).groupby(cells.replace("", "missing")):
+            values = draws(members)
+            c_index, events = float(values[0]), int(members["event"].sum())
+            drawn = values[~values.isnan()]
+            variance = float(drawn.var()) if len(drawn) > 1 else math.nan
+            ends = wilson(c_index, variance, events)
+            note = "no pair of patients is comparable" if math.isnan(c_index) else ""
+            rows.append((name, level, len(members), events, c_index, *ends, note))
     names = ["column", "level", "patients", "events", "c_index", "low", "high", "note"]
     return pd.DataFrame(rows, columns=names)

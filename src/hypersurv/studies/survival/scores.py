@@ -22,23 +22,30 @@ _CALIBRATION_GROUPS = 5
 
 
 def score(folds: Sequence[Predictions]) -> dict[str, Any]:
-    """The contents of ``metrics.json``. What cannot be computed is NaN, with its reason."""
+    """The contents of ``metrics.json``. What cannot be computed is NaN, with its reason.
+
+    Args:
+        folds: Each fold's predictions for its held-out patients.
+    """
     table = pd.concat([fold.table for fold in folds], ignore_index=True)
     horizon = float(np.median([fold.horizon for fold in folds]))
     at = torch.tensor([horizon], dtype=torch.float64)
     table["chance"] = torch.cat([curve_at(f.curves, f.edges, at)[:, 0] for f in folds]).numpy()
     cohorts = {}
-    for name, own in table.groupby("cohort", sort=False):
+    for name, members in table.groupby("cohort", sort=False):
         reasons: dict[str, str] = {}
-        per_fold = dict(zip(sorted(own["fold"].unique()), fold_draws(own)[:, 0], strict=True))
-        for fold in (fold for fold, value in per_fold.items() if value.isnan()):
+        per_fold = dict(
+            zip(sorted(members["fold"].unique()), fold_draws(members)[:, 0], strict=True)
+        )
+        undefined = [fold for fold, value in per_fold.items() if value.isnan()]
+        for fold in undefined:
             reasons[f"c_index, fold {fold}"] = "no pair of patients is comparable"
         cohorts[name] = {
-            **_concordances(own),
+            **_concordances(members),
             "folds": {str(fold): float(value) for fold, value in per_fold.items()},
-            **_over_time(folds, own, reasons),
-            "log_rank_p": _attempt("log_rank_p", reasons, _log_rank, own),
-            "calibration": _calibration(own, horizon, reasons),
+            **_over_time(folds, members, reasons),
+            "log_rank_p": _attempt("log_rank_p", reasons, _log_rank, members),
+            "calibration": calibration(members, horizon, reasons),
             "not_computed": reasons,
         }
     return {**_concordances(table), "horizon": horizon, "cohorts": cohorts}
@@ -79,11 +86,12 @@ def _over_time(
     """Uno's C, the Brier score and AUC up to each fold's horizon, as means over the folds."""
     found: dict[str, list[float]] = {"uno_c": [], "integrated_brier": [], "auc": []}
     for fold in folds:
-        if (rows := (fold.table["cohort"] == cohort["cohort"].iloc[0]).to_numpy()).any():
+        rows = (fold.table["cohort"] == cohort["cohort"].iloc[0]).to_numpy()
+        if rows.any():
             for name, values in found.items():
                 label = f"{name}, fold {fold.table['fold'].iloc[0]}"
                 values.append(_attempt(label, reasons, _weighted, name, fold, rows, cohort))
-    return {name: float(torch.tensor(x).double().nanmean()) for name, x in found.items()}
+    return {name: float(pd.Series(values).mean()) for name, values in found.items()}
 
 
 def _weighted(name: str, fold: Predictions, rows: NDArray[np.bool_], cohort: pd.DataFrame) -> float:
@@ -116,28 +124,48 @@ def _log_rank(table: pd.DataFrame) -> float:
 
 
 def kaplan_meier(table: pd.DataFrame) -> pd.DataFrame:
-    """The survival curve of a table's patients from time 0, with a 95% band."""
+    """The survival curve from time 0, with a pointwise 95% log-log band.
+
+    Args:
+        table: A row for each patient, with ``time`` and ``event``.
+
+    Returns:
+        A row for each step, with ``time``, ``survival``, ``low`` and ``high``.
+    """
     event, time = table["event"].to_numpy(bool), table["time"].to_numpy(float)
     times, survival, (low, high) = kaplan_meier_estimator(event, time, conf_type="log-log")
-    columns = {"survival": survival, "low": low, "high": high}
-    return pd.DataFrame({"time": np.r_[0, times]} | {n: np.r_[1, x] for n, x in columns.items()})
+    times = np.r_[0, times]
+    survival, low, high = (np.r_[1, values] for values in (survival, low, high))
+    # The log-log band has no width at 1 or 0. Before the first event, the exact binomial bound
+    # on those still followed takes its place; after the last, the step before keeps its bound.
+    followed = len(time) - np.searchsorted(np.sort(time), times)
+    low = np.where(survival == 1, 0.025 ** (1 / followed), low)
+    high = np.where(survival == 0, np.roll(high, 1), high)
+    return pd.DataFrame({"time": times, "survival": survival, "low": low, "high": high})
 
 
-def _calibration(table: pd.DataFrame, horizon: float, reasons: dict[str, str]) -> dict[str, Any]:
-    """Predicted and Kaplan-Meier survival at the horizon, overall and by fifths of prediction."""
+def calibration(table: pd.DataFrame, horizon: float, reasons: dict[str, str]) -> dict[str, Any]:
+    """Predicted and Kaplan-Meier survival at a horizon, overall and by fifths of prediction.
 
-    def compare(own: pd.DataFrame) -> dict[str, float]:
-        curve = kaplan_meier(own)
-        seen = curve[curve["time"] <= horizon].iloc[-1]
-        if own["time"].max() < horizon and seen["survival"] > 0:
-            seen = seen * math.nan
-        observed = {"observed": seen["survival"], "low": seen["low"], "high": seen["high"]}
-        return {"patients": len(own), "predicted": float(own["chance"].mean())} | observed
+    Args:
+        table: A row for each patient, with ``time``, ``event`` and ``chance``, the predicted
+            survival at the horizon.
+        horizon: A time.
+        reasons: Receives the reason if the observed survival cannot be computed.
+    """
+
+    def compare(members: pd.DataFrame) -> dict[str, float]:
+        curve = kaplan_meier(members)
+        step = curve[curve["time"] <= horizon].iloc[-1]
+        if members["time"].max() < horizon and step["survival"] > 0:
+            step = step * math.nan
+        observed = {"observed": step["survival"], "low": step["low"], "high": step["high"]}
+        return {"patients": len(members), "predicted": float(members["chance"].mean())} | observed
 
     fifth = (table["chance"].rank(method="first") - 1) * _CALIBRATION_GROUPS // len(table)
     overall = compare(table)
     if math.isnan(overall["observed"]):
         reasons["calibration"] = "nobody is followed up to the horizon"
     ratio = (1 - overall["observed"]) / max(1 - overall["predicted"], 1e-12)
-    groups = [compare(own) for _, own in table.groupby(fifth)]
+    groups = [compare(members) for _, members in table.groupby(fifth)]
     return overall | {"observed_over_expected": ratio, "groups": groups}
