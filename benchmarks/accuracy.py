@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import torch
 import zarr
+from hypersurv.workflows.variants import ABLATIONS
 from measure import comparison, in_parallel, show
 
 from hypersurv import HyperSurvNetwork, workflows
@@ -23,7 +24,6 @@ from hypersurv.functional import boltzmann_semantic_score
 from hypersurv.studies.survival.fitting import fit_model
 from hypersurv.workflows.cv import make_plan, run_folds
 from hypersurv.workflows.folder import read_record, run_folder
-from hypersurv.workflows.variants import ABLATIONS
 
 PUBLISHED = {"blca": 0.701, "brca": 0.691, "luad": 0.688, "ucec": 0.757}  # HyperSurv's paper
 CLINICAL, SEEDS, NEW_SEED = {"covariates": ["age", "stage"]}, (0, 1, 2), 2027

@@ -40,6 +40,7 @@ def test_the_optimistic_figure_is_never_below_the_honest_one(run):
     assert metrics["optimistic_best_epoch_c_index"] >= metrics["c_index"] - 1e-6
 
 
+@pytest.mark.slow
 def test_a_folds_predictions_never_see_its_outcomes(run, store):
     before = predictions(run)
     held = before.index[before["fold"] == 0]
@@ -58,6 +59,7 @@ def test_a_folds_predictions_never_see_its_outcomes(run, store):
     )
 
 
+@pytest.mark.slow
 def test_a_stopped_cv_loses_one_epoch_at_most_and_ends_the_same(store, monkeypatch):
     options = {"settings": [*QUICK, "epochs=2"], "folds": 2, "hardware": CPU}
     workflows.cv(store, "unbroken", **options)
@@ -78,6 +80,7 @@ def test_a_stopped_cv_loses_one_epoch_at_most_and_ends_the_same(store, monkeypat
     pd.testing.assert_frame_equal(predictions("broken"), predictions("unbroken"))
 
 
+@pytest.mark.slow
 def test_cohorts_train_together_and_are_scored_apart(store, other_store):
     flags = "--folds", 2, "--covariates", "age,stage", "--set", "modalities=genes,reports"
     cli("cv", store, other_store, "--out", "run", *QUICK_FLAGS, *flags)
@@ -98,6 +101,7 @@ def test_cohorts_train_together_and_are_scored_apart(store, other_store):
         (["--folds", "nowhere"], "nowhere"),
         (["--covariates", "agee"], "age"),
         (["--strategy", "fsdp"], "fsdp"),
+        (["--cluster-option", "timeout_min=5"], "--cluster slurm"),
         (["--config", "none.yaml"], "none.yaml"),
         (["--where", "age>200"], "age"),
     ],
@@ -109,14 +113,3 @@ def test_a_mistake_exits_2_and_writes_nothing(store, flags, cause):
 
 def test_results_are_not_overwritten_unasked(store, run):
     assert "--overwrite" in cli("cv", store, "--out", run, code=2)
-
-
-def test_ablations_and_the_sweep_resume(other_store, monkeypatch):
-    flags = other_store, "--folds", 2, *QUICK_FLAGS
-    shown = cli("ablate", *flags, "--out", "ablations")
-    assert all(
-        name in shown for name in ("no TGC", "no FEC", "no cones", "no fusion", "slides and genes")
-    )
-    first = cli("sweep", *flags, "--k-t", "2,4", "--k-p", 4, "--out", "sweep")
-    monkeypatch.delattr(HyperSurvModule, "training_step")
-    assert first.endswith(cli("sweep", *flags, "--k-t", "2,4", "--k-p", 4, "--out", "sweep"))

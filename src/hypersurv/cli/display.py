@@ -10,6 +10,8 @@ from rich.table import Column, Table
 
 from hypersurv.core.errors import listing
 from hypersurv.report import tables
+from hypersurv.report.canvas import load_table
+from hypersurv.report.ranking import ranking, verdicts
 
 
 def say(item: object) -> None:
@@ -35,6 +37,19 @@ def scores(metrics: Mapping[str, Any], out: str) -> None:
         for figure, reason in own["not_computed"].items():
             say(f"{name}: {figure} is NaN: {reason}")
     say(tables.verdict(metrics))
+    if tables.network_share(metrics):
+        say(tables.network_share(metrics))
+    say(f"The report is {out}/report.html")
+
+
+def study(out: str, with_verdicts: bool = False) -> None:
+    """Print the table of a finished ``trial`` or ``benchmark``."""
+    gains = load_table(out, "gains.csv")
+    ranked = ranking(gains)
+    for section in ranked.sections:
+        table(section.cells, section.title)
+    for sentence in verdicts(gains) if with_verdicts else ():
+        say(sentence)
     say(f"The report is {out}/report.html")
 
 

@@ -23,7 +23,7 @@ def demo(out: str, overwrite: bool) -> None:
 @options.fitting
 @options.folds
 @options.scoring
-@options.hardware
+@options.parallel
 def cv(**given: Any) -> None:
     """Cross-validate, beside linear baselines. A stopped run resumes."""
     from hypersurv import workflows

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -47,12 +48,48 @@ def hardware(command: Command) -> Command:
     @functools.wraps(command)
     def run(**options: Any) -> None:
         from hypersurv.training.hardware import Hardware
+        from hypersurv.training.ranks import on_first_rank
 
-        names = "accelerator", "devices", "strategy", "precision", "workers"
-        chosen = Hardware(*map(options.pop, names))
-        command(hardware=chosen, **options)
+        names = [field.name for field in dataclasses.fields(Hardware) if field.name in options]
+        chosen = Hardware(**{name: options.pop(name) for name in names})
+        on_first_rank(command)(hardware=chosen, **options)
 
     return run
+
+
+def _cluster_options(ctx: click.Context, option: Any, given: tuple[str, ...]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{text!r} is not like slurm_partition=gpu.", ctx, option)
+        found[key] = int(value) if value.isdecimal() else value
+    return found
+
+
+parallel = together(
+    click.option(
+        "--jobs",
+        type=click.IntRange(1),
+        help="Folds to train side by side, over the GPUs or on one core each.",
+    ),
+    click.option("--cluster", metavar="slurm|local", help="Submit each fold through submitit."),
+    click.option(
+        "--cluster-option",
+        "cluster_options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_cluster_options,
+        help="One of submitit's parameters, such as slurm_partition=gpu. Repeatable.",
+    ),
+    hardware,
+)
+
+
+def seeds(default: int) -> Decorator:
+    """``--seeds``."""
+    text = "How many times each is trained, on the same folds."
+    return click.option("--seeds", default=default, type=click.IntRange(1), help=text)
 
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier results.")
@@ -97,6 +134,11 @@ folds = together(
         metavar="N|COLUMN|DIR",
         callback=lambda _, __, value: int(value) if value.isdecimal() else value,
         help="A number of folds, a clinical column, or a folder of split files.",
+    ),
+    click.option(
+        "--fold-seed",
+        type=click.IntRange(0, 2**32 - 1),
+        help="Decides the drawn folds, in place of --seed.",
     ),
     click.option(
         "--disjoint", metavar="COLUMN", help="Keep each value, such as a hospital, in one fold."

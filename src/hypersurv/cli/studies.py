@@ -7,17 +7,17 @@ import click
 from hypersurv.cli import options
 
 
-def _comparison(name: str, given: dict[str, Any]) -> None:
+def _trial(name: str, given: dict[str, Any]) -> None:
     from hypersurv import workflows
     from hypersurv.cli import display
-    from hypersurv.report.tables import comparison_cells
 
-    display.table(comparison_cells(getattr(workflows, name)(**given)))
+    getattr(workflows, name)(**given)
+    display.study(given["out"], with_verdicts=True)
 
 
 @click.command()
 @click.argument("runs", nargs=-1, required=True, metavar="[NAME=]RUN...")
-@click.option("--out", metavar="DIR", help="Also write the table here, as CSV and LaTeX.")
+@click.option("--out", metavar="DIR", help="Also write tables, figures and a report here.")
 @click.option("--baselines", is_flag=True, help="Add the first run's linear baselines.")
 @options.overwrite
 def compare(**given: Any) -> None:
@@ -25,27 +25,55 @@ def compare(**given: Any) -> None:
 
     Runs of one NAME are that method's seeds and cohorts.
     """
-    _comparison("compare", given)
+    from hypersurv import workflows
+    from hypersurv.cli import display
+    from hypersurv.report.tables import comparison_cells
+
+    display.table(comparison_cells(workflows.compare(**given)))
+    if given["out"]:
+        display.say(f"The report is {given['out']}/report.html")
 
 
 @click.command()
 @options.fitting
+@click.option(
+    "--variant",
+    "variants",
+    multiple=True,
+    required=True,
+    metavar='"NAME: KEY=VALUE..."',
+    help="Changes to the base: config keys, seed=N, start_from=MODEL or config=FILE. Repeatable.",
+)
+@options.seeds(3)
 @options.folds
-@options.hardware
+@options.scoring
+@options.parallel
+def trial(**given: Any) -> None:
+    """Say whether each variant helps, on the same folds and over several seeds."""
+    _trial("trial", given)
+
+
+@click.command()
+@options.fitting
+@options.seeds(1)
+@options.folds
+@options.parallel
 def ablate(**given: Any) -> None:
-    """Cross-validate without each cone loss, modality and the fusion layers."""
-    _comparison("ablate", given)
+    """A trial without each cone loss, modality and the fusion layers."""
+    _trial("ablate", given)
 
 
 @click.command()
 @options.fitting
+@click.option("--over", multiple=True, metavar="KEY=A,B", help="Any key's values. Repeatable.")
+@options.listed("--k-t", "Report tokens that get a cone; without --over, 8,16.", int)
+@options.listed("--k-p", "Patches for each cone; without --over, 32,16,64.", int)
+@options.seeds(1)
 @options.folds
-@options.listed("--k-t", "Report tokens that get a cone.", int, "8,16")
-@options.listed("--k-p", "Patches for each cone.", int, "32,16,64")
-@options.hardware
+@options.parallel
 def sweep(**given: Any) -> None:
-    """Cross-validate each pair of k_t and k_p."""
-    _comparison("sweep", given)
+    """A trial of each combination of some settings' values."""
+    _trial("sweep", given)
 
 
 @click.command()
@@ -94,4 +122,4 @@ def bss(**given: Any) -> None:
     display.say(f"The report is {given['out']}/report.html")
 
 
-COMMANDS = [compare, ablate, sweep, bss]
+COMMANDS = [compare, trial, ablate, sweep, bss]

@@ -1,7 +1,12 @@
-"""Figures from finished results. Each function returns a matplotlib figure."""
+"""Figures from finished results. Each function returns a matplotlib figure.
+
+Saved as PDF it embeds TrueType fonts, and saved as SVG its text stays text.
+"""
 
 from hypersurv.report.embeddings import bss_by_k, bss_by_patches, bss_hospitals
-from hypersurv.report.outcomes import calibration, concordance, risk_groups
+from hypersurv.report.gains import forest
+from hypersurv.report.kaplan_meier import risk_groups
+from hypersurv.report.outcomes import calibration, concordance
 from hypersurv.report.patient import contributions, heatmap, poincare_disc, survival
 from hypersurv.report.training import cones, expert_use, learning_curves
 
@@ -14,6 +19,7 @@ __all__ = [
     "cones",
     "contributions",
     "expert_use",
+    "forest",
     "heatmap",
     "learning_curves",
     "poincare_disc",

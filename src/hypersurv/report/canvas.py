@@ -17,17 +17,48 @@ from hypersurv.core.files import unquote
 
 BLUE, RED, GREY = "#0072b2", "#d55e00", "#6b7280"
 COLOURS = (BLUE, RED, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", GREY, "#000000")
-_NAMES = ("patient_id", "cohort", "observer", "reference")
+_NAMES = ("patient_id", "cohort", "observer", "reference", "method", "label", "modalities")
 
 
-def canvas(rows: int = 1, height: float = 3.6, **options: Any) -> tuple[Figure, list[Axes]]:
-    """A figure of one column, narrow enough for a phone. It is not registered with pyplot."""
-    figure = Figure(figsize=(5.4, height), layout="constrained")
-    axes = list(figure.subplots(rows, squeeze=False, **options)[:, 0])
+class _Printable(Figure):
+    """A figure whose files journals accept: TrueType in a PDF, and text that stays text in SVG."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42, "svg.fonttype": "none"}):
+            super().savefig(*args, **kwargs)
+
+
+def canvas(
+    rows: int = 1, height: float = 3.6, ax: Axes | None = None, **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """A column of panels, narrow enough for a phone, in a figure that pyplot does not know.
+
+    With ``ax`` the panels take its place in the caller's figure, and it is the first of them.
+    """
+    if ax is None:
+        figure: Any = _Printable(figsize=(5.4, height), layout="constrained")
+        axes = list(figure.subplots(rows, squeeze=False, **options)[:, 0])
+    else:
+        figure, axes = ax.figure.figure, _divide(ax, rows, **options)
     for own in axes:
         own.spines[["top", "right"]].set_visible(False)
         own.set_prop_cycle(color=COLOURS)
     return figure, axes
+
+
+def _divide(ax: Axes, rows: int, sharex: bool = False, **options: Any) -> list[Axes]:
+    if rows == 1:
+        return [ax]
+    place = ax.get_subplotspec()
+    if place is None:
+        raise InputError("This figure has several panels, so ax must come from subplots().")
+    grid = place.subgridspec(rows, 1, **options)
+    ax.set_subplotspec(grid[0])
+    shared = ax if sharex else None
+    axes = [ax, *(ax.figure.add_subplot(grid[row], sharex=shared) for row in range(1, rows))]
+    for upper in axes[:-1]:
+        upper.tick_params(labelbottom=not sharex)
+    return axes
 
 
 def plain(text: object) -> str:
@@ -36,12 +67,21 @@ def plain(text: object) -> str:
 
 
 def svg(figure: Figure) -> str:
-    """A figure as a vector file that needs no font."""
-    text = io.StringIO()
+    """A figure as an SVG file."""
+    return _saved(figure, "svg", {"Date": None}).decode()
+
+
+def pdf(figure: Figure) -> bytes:
+    """A figure as a PDF file."""
+    return _saved(figure, "pdf", {"CreationDate": None})
+
+
+def _saved(figure: Figure, kind: str, metadata: dict[str, None]) -> bytes:
+    file = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "hypersurv"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(text, format="svg", dpi=200, metadata={"Date": None})
-    return text.getvalue()
+        figure.savefig(file, format=kind, dpi=200, metadata=metadata)
+    return file.getvalue()
 
 
 def load_table(folder: str | Path, name: str) -> pd.DataFrame:
@@ -64,7 +104,8 @@ def load_json(folder: str | Path, name: str) -> dict[str, Any]:
 
 
 def _existing(folder: str | Path, name: str) -> Path:
-    if not (path := Path(folder) / name).is_file():
+    path = Path(folder) / name
+    if not path.is_file():
         raise InputError(f"{folder} has no {name}. Give a folder that the command has written.")
     return path
 

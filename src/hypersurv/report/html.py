@@ -8,7 +8,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from hypersurv import __version__
-from hypersurv.report.canvas import svg
+from hypersurv.report.canvas import pdf, svg
 from hypersurv.report.tables import rounded
 
 
@@ -16,10 +16,12 @@ class Page:
     """Collects a page's figures, each of which is also a vector file."""
 
     def __init__(self) -> None:
-        self.files: dict[str, str] = {}
+        self.files: dict[str, str | bytes] = {}
 
-    def figure(self, name: str, figure: Figure) -> str:
-        """Keep a figure, and return the address that holds it inside the page."""
+    def figure(self, name: str, figure: Figure, printable: bool = False) -> str:
+        """Keep a figure, as a PDF too if ``printable``, and return its address inside the page."""
+        if printable:
+            self.files[f"figures/{name}.pdf"] = pdf(figure)
         text = self.files[f"figures/{name}.svg"] = svg(figure)
         return "data:image/svg+xml;base64," + base64.b64encode(text.encode()).decode()
 

@@ -1,22 +1,13 @@
 """Results as words and as tables of text, for the terminal, the pages and LaTeX."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-_BASELINES = {
-    "slides": "ridge Cox, slides",
-    "genes": "ridge Cox, genes",
-    "reports": "ridge Cox, reports",
-    "sum": "sum of ridge Cox",
-    "joint_linear": "joint linear",
-}
+_JOINED = {"sum": "sum of ridge Cox", "joint_linear": "joint linear"}
 _BRANCHES = {"network": "network branch alone", "linear": "linear branch alone"}
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}"}
 
 
 def number(value: Any, form: str = ".3f") -> str:
@@ -36,9 +27,15 @@ def time_label(unit: str) -> str:
     return "Time" if unit in ("", "unknown") else f"Time ({unit})"
 
 
+def baseline_label(key: str, covariates: Sequence[str]) -> str:
+    """The name that a reader sees for a baseline. Most are named after their modality."""
+    if key == "covariates":
+        return f"Cox, {' + '.join(covariates) or key}"
+    return _JOINED.get(key, f"ridge Cox, {key}")
+
+
 def _baselines(scores: Mapping[str, Any], covariates: Sequence[str]) -> dict[str, Any]:
-    names = _BASELINES | {"covariates": f"Cox, {' + '.join(covariates)}"}
-    return {names[key]: row for key, row in scores["baselines"].items()}
+    return {baseline_label(key, covariates): row for key, row in scores["baselines"].items()}
 
 
 def ranked(scores: Mapping[str, Any], covariates: Sequence[str]) -> dict[str, Any]:
@@ -76,6 +73,19 @@ def verdict(metrics: Mapping[str, Any]) -> str:
     return f"The model {verb} the strongest baseline ({name}): its gain is {gain}."
 
 
+def network_share(metrics: Mapping[str, Any]) -> str:
+    """A sentence on how much the network counts, if it has a linear branch beside it."""
+    share = metrics.get("network_share")
+    if not share or not metrics["branches"]:
+        return ""
+    lowest, highest = min(share["folds"].values()), max(share["folds"].values())
+    spread = "in every fold" if lowest == highest else f"({lowest:.0%} to {highest:.0%} by fold)"
+    return (
+        f"The network counts for {share['mean']:.0%} of a prediction {spread}, "
+        "and the linear branch for the rest."
+    )
+
+
 def other_scores(metrics: Mapping[str, Any]) -> pd.DataFrame:
     """The figures beside the C-index, with a column for each cohort."""
     columns = {}
@@ -92,7 +102,8 @@ def other_scores(metrics: Mapping[str, Any]) -> pd.DataFrame:
             ),
             "log-rank p": number(own["log_rank_p"], ".2g"),
         }
-        if (best := own.get("optimistic_best_epoch_c_index")) is not None:
+        best = own.get("optimistic_best_epoch_c_index")
+        if best is not None:
             columns[name]["best epoch (optimistic)"] = number(best)
     return pd.DataFrame(columns).reset_index(names="")
 
@@ -122,17 +133,3 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
         return str(cell)
 
     return table.map(text).rename(columns=lambda name: name.replace("_", " "))
-
-
-def latex(cells: pd.DataFrame) -> str:
-    """A table of text as a ``booktabs`` tabular."""
-
-    def line(row: Any) -> str:
-        escaped = (
-            re.sub(r"[\\~^<>\[&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), x) for x in row
-        )
-        return " & ".join(escaped) + r" \\"
-
-    body = [line(cells.columns), r"\midrule", *map(line, cells.to_numpy())]
-    start = rf"\begin{{tabular}}{{{'l' * cells.shape[1]}}}"
-    return "\n".join([start, r"\toprule", *body, r"\bottomrule", r"\end{tabular}", ""])

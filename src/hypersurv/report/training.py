@@ -11,34 +11,54 @@ from matplotlib.ticker import MaxNLocator
 from hypersurv.report.canvas import canvas, load_table, plain
 
 
-def learning_curves(run: str | Path) -> Figure:
-    """The survival loss, and the validation patients' C-index and BSS with its chance level."""
+def learning_curves(run: str | Path, ax: Axes | None = None) -> Figure:
+    """The survival loss, and the validation patients' C-index and BSS with its chance level.
+
+    Args:
+        run: A ``cv`` or ``train`` folder.
+        ax: Axes whose place the panels take, in place of a new figure.
+    """
     panels = {
         "Loss": {"train/nll": "training, survival term", "val/loss": "validation"},
-        "C-index": {"val/c_index": "validation"},
+        "C-index": {
+            "val/c_index": "validation",
+            "val/network_c_index": "the network alone",
+            "val/linear_c_index": "the linear branch alone",
+        },
+        "Network's share": {"val/network_share": "chosen on the validation patients"},
         "BSS": {"val/bss": "validation", "val/bss_chance": "chance"},
     }
-    return _over_epochs(load_table(run, "history.csv"), panels)
+    return _over_epochs(load_table(run, "history.csv"), panels, ax)
 
 
-def cones(run: str | Path) -> Figure:
-    """The top tokens' radii, the cones' median half-aperture, and the patches inside a cone."""
+def cones(run: str | Path, ax: Axes | None = None) -> Figure:
+    """The top tokens' radii, the cones' median half-aperture, and the patches inside a cone.
+
+    Args:
+        run: A ``cv`` or ``train`` folder of a model that has cones.
+        ax: Axes whose place the panels take, in place of a new figure.
+    """
     panels = {
         "Radius": {"train/text_radius": "report tokens", "train/patch_radius": "patches"},
         "Half-aperture (°)": {"train/half_aperture": "median; 90° is a half-space"},
         "Inside a cone": {"train/inside_cone": "share of the top patches"},
     }
-    return _over_epochs(load_table(run, "history.csv"), panels)
+    return _over_epochs(load_table(run, "history.csv"), panels, ax)
 
 
-def expert_use(run: str | Path) -> Figure:
-    """Each expert's share of each layer's routing in the last epoch, over the folds."""
+def expert_use(run: str | Path, ax: Axes | None = None) -> Figure:
+    """Each expert's share of each layer's routing in the last epoch, over the folds.
+
+    Args:
+        run: A ``cv`` or ``train`` folder of a model that has experts.
+        ax: Axes to draw in, in place of a new figure.
+    """
     history = load_table(run, "history.csv")
-    shares = history[history["epoch"] == history["epoch"].max()].filter(like="train/share/").mean()
+    shares = history.groupby("fold").tail(1).filter(like="train/share/").mean()
     places = [name.split("/")[2:] for name in shares.index]
     table = pd.DataFrame(places, columns=["layer", "expert"]).assign(share=shares.to_numpy())
     table = table.astype({"layer": int}).pivot(index="layer", columns="expert", values="share")
-    figure, (axes,) = canvas(height=1.4 + 0.4 * len(table))
+    figure, (axes,) = canvas(height=1.4 + 0.4 * len(table), ax=ax)
     left = pd.Series(0.0, table.index)
     for expert, share in table.fillna(0).items():
         axes.barh([f"layer {n + 1}" for n in table.index], share, left=left, label=plain(expert))
@@ -46,14 +66,17 @@ def expert_use(run: str | Path) -> Figure:
     axes.set(xlim=(0, 1), xlabel="Share of micro-batches")
     axes.invert_yaxis()
     if len(table):
-        figure.legend(loc="outside upper center", ncols=4, frameon=False)
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
     return figure
 
 
-def _over_epochs(history: pd.DataFrame, panels: Mapping[str, Mapping[str, str]]) -> Figure:
+def _over_epochs(
+    history: pd.DataFrame, panels: Mapping[str, Mapping[str, str]], ax: Axes | None
+) -> Figure:
     known = history.dropna(axis=1, how="all")
     shown = {name: lines for name, lines in panels.items() if known.columns.isin(lines).any()}
-    figure, axes = canvas(max(len(shown), 1), 0.8 + 1.5 * max(len(shown), 1), sharex=True)
+    rows = max(len(shown), 1)
+    figure, axes = canvas(rows, 0.8 + 1.5 * rows, ax, sharex=True)
     for own, (name, lines) in zip(axes, shown.items(), strict=False):
         _draw(own, known, {column: label for column, label in lines.items() if column in known})
         own.set_ylabel(name)

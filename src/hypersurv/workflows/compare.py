@@ -10,10 +10,13 @@ import pandas as pd
 
 from hypersurv.core.errors import InputError, listing, warn
 from hypersurv.data.readers.predictions import read_predictions
-from hypersurv.report.tables import comparison_cells, latex
+from hypersurv.report.formats import tabular
+from hypersurv.report.tables import baseline_label, comparison_cells
 from hypersurv.studies.survival.comparison import Run, compare_methods
+from hypersurv.studies.survival.gains import paired_gains
 from hypersurv.studies.survival.predictions import BASELINE
 from hypersurv.workflows.folder import RunFolder, read_record, run_folder
+from hypersurv.workflows.manuscript import write_study
 
 Sources = Sequence[str | Path]
 
@@ -31,9 +34,13 @@ def compare(
         runs: ``cv`` folders or tables of predictions, each as ``PATH`` or ``NAME=PATH``; or the
             paths of each method by name. Unnamed folders that differ only in seed or cohort are
             one method.
-        out: A folder for ``comparison.csv`` and ``comparison.tex``.
+        out: A folder for ``comparison.csv``, the tables, the forest plot and the report.
         baselines: Whether to add the first method's baselines as methods.
         overwrite: Whether to replace earlier results in ``out``.
+
+    Returns:
+        What ``comparison.csv`` holds. Its intervals resample the patients, and take the runs as
+        they are. Those in ``gains.csv`` and the tables also cover the seeds.
     """
     if isinstance(runs, Mapping):
         named = [(name, Path(path)) for name, paths in runs.items() for path in paths]
@@ -44,24 +51,42 @@ def compare(
     if out and read_record(Path(out)).get("command", "compare") != "compare":
         raise InputError(f"{out} holds another command's results. Choose another --out.")
     methods = _methods(named)
-    first = next(iter(methods.values()))
-    for column in first[0].table.filter(regex=f"^{BASELINE}") if baselines else ():
-        methods[column] = [
-            Run(run.source, run.table.assign(risk=run.table[column].fillna(0)))
-            for run in first
-            if column in run.table
-        ]
+    given = list(methods)
+    labels = {name: name for name in given}
+    if baselines:
+        linear, readable = baseline_methods(next(iter(methods.values())))
+        methods, labels = methods | linear, labels | readable
     table = compare_methods(methods)
     if out:
+        gains = paired_gains(methods)
+        gains["label"] = gains["method"].map(labels)
         with run_folder(out, {"command": "compare", "runs": named}, overwrite) as folder:
             write_comparison(folder, table)
+            write_study(folder, gains, methods, curves=given)
     return table
+
+
+def baseline_methods(runs: Sequence[Run]) -> tuple[dict[str, list[Run]], dict[str, str]]:
+    """The baselines that some runs hold, as methods, and a readable label for each."""
+    columns = [name for run in runs for name in run.table if name.startswith(BASELINE)]
+    methods: dict[str, list[Run]] = {}
+    labels = {}
+    for column in dict.fromkeys(columns):
+        key = column.removeprefix(BASELINE)
+        holders = [run for run in runs if column in run.table]
+        labels[column] = baseline_label(key, holders[0].covariates)
+        for run in holders:
+            table = run.table.assign(risk=run.table[column].fillna(0))
+            if key not in ("sum", "joint_linear"):
+                table["modalities"] = key
+            methods.setdefault(column, []).append(Run(f"{run.source}, {column}", table, run.seed))
+    return methods, labels
 
 
 def write_comparison(folder: RunFolder, table: pd.DataFrame) -> None:
     """Write the table as CSV and as LaTeX."""
     folder.write("comparison.csv", table)
-    folder.write("comparison.tex", latex(comparison_cells(table)))
+    folder.write("comparison.tex", tabular(comparison_cells(table)))
 
 
 def split_name(text: str) -> tuple[str, Path]:
@@ -78,17 +103,21 @@ def read_runs(path: Path, known: pd.DataFrame | None = None) -> list[Run]:
         if not (record.get("finished") and "predictions.csv" in record["outputs"]):
             raise InputError(f"{path} is not a folder that cv or evaluate has finished.")
         metrics = json.loads((path / "metrics.json").read_bytes())
-        costs = (metrics.get(name, math.nan) for name in ("parameters", "seconds"))
-        run, path = Run(str(path), run.table, record.get("seed"), *costs), path / "predictions.csv"
+        costs = {name: metrics.get(name, math.nan) for name in ("parameters", "seconds")}
+        covariates = metrics["baseline_covariates"]
+        run = replace(run, seed=record.get("seed"), covariates=covariates, **costs)
+        path = path / "predictions.csv"
     table = read_predictions(path)
-    if absent := [name for name in ("fold", "time", "event") if name not in table]:
+    absent = [name for name in ("fold", "time", "event") if name not in table]
+    if absent:
         if known is None:
             raise InputError(
                 f"{path} lacks {listing(absent)}, and no cv folder is here to lend it."
             )
         warn(f"{path} lacks {listing(absent)}, which cannot be checked and is taken from the runs.")
     if known is not None:
-        if len(strangers := table.index.difference(known.index)):
+        strangers = table.index.difference(known.index)
+        if len(strangers):
             raise InputError(f"{path} has patients whom no run has: {listing(strangers)}.")
         table = table.assign(**known.loc[table.index, [*absent, "cohort"]])
     cohorts = table["cohort"] if "cohort" in table else ["all"] * len(table)
@@ -106,7 +135,11 @@ def _methods(named: Sequence[tuple[str, Path]]) -> dict[str, list[Run]]:
         runs = folders.get(path) or read_runs(path, known)
         if not name:
             record = read_record(path)
-            key = json.dumps([record["config"], len(record["cohorts"])] if record else str(path))
+            key = str(path)
+            if record:
+                key = json.dumps(
+                    [record["config"], len(record["cohorts"]), record.get("start_from")]
+                )
             name = name_of.get(key, "")
             taken = {(run.cohort, run.seed) for run in methods.get(name, ())}
             if not name or taken & {(run.cohort, run.seed) for run in runs}:

@@ -1,24 +1,19 @@
 """Cross-validation."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from hypersurv.core.config import ConfigSource, resolve_config
 from hypersurv.data.datamodule import open_cohorts
-from hypersurv.studies.survival.crossvalidation import Plan, histories, training_summary
-from hypersurv.studies.survival.ensemble import Ensemble
-from hypersurv.studies.survival.fitting import fit_model
-from hypersurv.studies.survival.predictions import Predictions, predict_and_compare
+from hypersurv.studies.survival.crossvalidation import Plan
 from hypersurv.training.hardware import Hardware
-from hypersurv.workflows.folder import RunFolder, run_folder
-from hypersurv.workflows.results import check_columns, write_report, write_scores
+from hypersurv.training.jobs import raise_failures
+from hypersurv.training.ranks import on_first_rank
+from hypersurv.workflows.folder import run_folder
+from hypersurv.workflows.results import check_columns
+from hypersurv.workflows.runs import Scoring, Task, run_tasks, write_run
 
-log = logging.getLogger("hypersurv")
 Stores = str | Path | Sequence[str | Path]
 
 
@@ -41,6 +36,7 @@ def make_plan(
     return Plan(open_cohorts(cohorts, endpoint, max_time, where), resolved, chosen, **options)
 
 
+@on_first_rank
 def cv(
     cohorts: Stores,
     out: str | Path,
@@ -51,6 +47,7 @@ def cv(
     folds: int | str | Path | None = None,
     disjoint: str | None = None,
     seed: int = 0,
+    fold_seed: int | None = None,
     val_fraction: float = 0.1,
     endpoint: str | None = None,
     max_time: float | None = None,
@@ -63,7 +60,27 @@ def cv(
 ) -> dict[str, Any]:
     """Cross-validate beside the baselines, and return what ``metrics.json`` holds.
 
-    Several cohorts train together and are scored one by one. An unfinished run resumes.
+    If a fold fails the others still finish, and an unfinished run resumes.
+
+    Args:
+        cohorts: A store, or several, which train together and are scored one by one.
+        out: The folder for the predictions, scores, report and checkpoints.
+        config: A config, a mapping, a YAML file or ``"paper"``.
+        settings: Changes to the config, each as ``"KEY=VALUE"``.
+        covariates: Clinical columns that the model reads.
+        folds: How many folds to draw (five), a clinical column, or a folder of split files.
+        disjoint: A column, such as the hospital, whose values each stay within one drawn fold.
+        seed: Decides the validation patients, the weights and the samples.
+        fold_seed: Decides the drawn folds. The default is ``seed``.
+        val_fraction: The share of each fold's training patients that is for validation.
+        endpoint: Another outcome: a prefix such as ``"dss"``, or ``"TIME,EVENT"``.
+        max_time: Censor follow-up at this time.
+        where: Conditions that the patients must meet, such as ``"age>=60"``.
+        masking: Whether to also score every subset of the modalities.
+        adjust: Columns to adjust the hazard ratio for.
+        by: Columns to give the C-index by.
+        hardware: The devices, and how many folds train side by side.
+        overwrite: Whether to replace earlier results in ``out``.
     """
     plan = make_plan(
         cohorts,
@@ -76,37 +93,13 @@ def cv(
         folds=5 if folds is None else folds,
         disjoint=disjoint,
         seed=seed,
+        fold_seed=fold_seed,
         val_fraction=val_fraction,
     )
     check_columns(plan.cohorts, [*adjust, *by])
+    hardware = hardware or Hardware()
     with run_folder(out, plan.recipe, overwrite) as folder:
-        metrics, predictions = run_folds(folder, plan, hardware or Hardware(), True, masking)
-        adjust = adjust or metrics["baseline_covariates"]
-        write_report(folder, predictions, plan.cohorts, adjust, by)
-    return metrics
-
-
-def run_folds(
-    folder: RunFolder, plan: Plan, hardware: Hardware, baselines: bool, masking: bool = False
-) -> tuple[dict[str, Any], list[Predictions]]:
-    """Train and score every fold of a plan. Returns the metrics and each fold's predictions."""
-    folder.record["hardware"] = asdict(hardware)
-    folder.record["data"] = {cohort.name: cohort.summary() for cohort in plan.cohorts}
-    predictions, frozen = [], {}
-    for fold, data in plan.splits(hardware.workers):
-        parts = {"train": data.train_patients, "val": data.val_patients, "test": data.test_patients}
-        columns = {
-            name: pd.Series([p.id for p in own], dtype=object) for name, own in parts.items()
-        }
-        folder.write(f"splits/splits_{fold}.csv", pd.DataFrame(columns))
-        path = fit_model(data, plan.config, folder.path / f"fold_{fold}", hardware, baselines)
-        model = Ensemble([path], hardware)
-        predictions.append(predict_and_compare(model, data.test_patients, fold, masking))
-        frozen[fold] = model.frozen[0].model_copy(update={"baselines": None})
-        log.info("Fold %s: trained in %.0f s.", fold, frozen[fold].seconds)
-    folder.write("history.csv", history := histories(frozen))
-    summary = training_summary(history) | {
-        "parameters": sum(weights.numel() for weights in model.networks[0].parameters()),
-        "seconds": sum(own.seconds for own in frozen.values()),
-    }
-    return write_scores(folder, predictions, model, summary), predictions
+        task = Task(plan, folder.path, baselines=True, scoring=Scoring(masking, adjust, by))
+        [(_, results, failures)] = run_tasks([task], hardware, folder.path)
+        raise_failures(failures)
+        return write_run(folder, task, results, hardware)

@@ -12,14 +12,18 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from hypersurv.core.errors import InputError, listing
-from hypersurv.core.files import write_csv, write_json, write_text
+from hypersurv.core.files import replacing, write_csv, write_json, write_text
 
 RECORD = "run.json"
 _CHECKPOINTS = ("model.ckpt", "last.ckpt", "fold_*/model.ckpt", "fold_*/last.ckpt")
 _RESULTS = ["predictions.csv", "metrics.json", "report.html", "comparison.*", "history.csv"]
-_RESULTS += ["tables/*.csv", "figures/*.svg", "splits/*.csv"]
+_RESULTS += ["tables/*.csv", "figures/*.svg", "splits/*.csv", "methods.txt"]
+_STUDIES = ("compare", "trial", "ablate", "sweep", "benchmark")
+_MANUSCRIPT = ["table.csv", "table.tex", "table.md", "figures/*.pdf"]
+_MANUSCRIPT += ["gains.csv", "trial.csv", "failures.csv"]
+_OURS = (*_RESULTS, *_MANUSCRIPT, *_CHECKPOINTS)
 _LIBRARIES = ["hypersurv", "torch", "lightning", "torchmetrics", "geoopt", "scikit-survival"]
-_LIBRARIES += ["zarr", "numpy", "scipy", "pandas"]
+_LIBRARIES += ["statsmodels", "zarr", "numpy", "scipy", "pandas"]
 
 
 class RunFolder:
@@ -28,14 +32,17 @@ class RunFolder:
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
         self.path, self.record = path, record
 
-    def write(self, name: str, content: pd.DataFrame | Mapping[str, Any] | str) -> None:
-        """Write a table, a JSON object or text."""
+    def write(self, name: str, content: pd.DataFrame | Mapping[str, Any] | str | bytes) -> None:
+        """Write a table, a JSON object, text or bytes."""
         self.record["outputs"] = sorted({*self.record["outputs"], name})
         self.save()
         if isinstance(content, pd.DataFrame):
             write_csv(self.path / name, content)
         elif isinstance(content, str):
             write_text(self.path / name, content)
+        elif isinstance(content, bytes):
+            with replacing(self.path / name) as scratch:
+                scratch.write_bytes(content)
         else:
             write_json(self.path / name, content)
 
@@ -66,17 +73,34 @@ def check_folder(path: Path, recipe: Mapping[str, Any], overwrite: bool) -> None
     record, remedy = read_record(path), "Choose another --out, or pass --overwrite."
     if overwrite:
         return
-    if record.get("finished") or (not record and _found(path, (RECORD, *_RESULTS, *_CHECKPOINTS))):
+    written = _OURS if recipe.get("command") in _STUDIES else (*_RESULTS, *_CHECKPOINTS)
+    if record.get("finished") or (not record and _found(path, (RECORD, *written))):
         raise InputError(f"{path} already holds results. {remedy}")
-    if _found(path, _CHECKPOINTS) and (changed := differences(record, recipe)):
+    changed = differences(record, recipe)
+    if changed and _found(path, _CHECKPOINTS):
         raise InputError(f"{path} holds an unfinished run with other {listing(changed)}. {remedy}")
 
 
 @contextlib.contextmanager
-def run_folder(out: str | Path, recipe: Mapping[str, Any], overwrite: bool) -> Iterator[RunFolder]:
-    """A folder to write into. The run is marked finished when the block ends without an error."""
+def run_folder(
+    out: str | Path,
+    recipe: Mapping[str, Any],
+    overwrite: bool,
+    *,
+    reopen: bool = False,
+    finish: bool = True,
+) -> Iterator[RunFolder]:
+    """A folder to write into.
+
+    Args:
+        out: The folder.
+        recipe: What decides the results. An unfinished run of the same recipe resumes.
+        overwrite: Whether to delete earlier results and models.
+        reopen: Whether a finished run of the same recipe is written again, from its models.
+        finish: Whether the run is marked finished when the block ends without an error.
+    """
     path = Path(out)
-    check_folder(path, recipe, overwrite)
+    check_folder(path, recipe, overwrite or (reopen and not differences(read_record(path), recipe)))
     path.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(path / ".lock").acquire(timeout=0)
@@ -86,14 +110,14 @@ def run_folder(out: str | Path, recipe: Mapping[str, Any], overwrite: bool) -> I
         stale = [path / name for name in read_record(path).get("outputs", ())]
         if overwrite and "config" in recipe:
             stale += _found(path, _CHECKPOINTS)
-        for file in {*stale} & {*_found(path, (*_RESULTS, *_CHECKPOINTS))}:
+        for file in {*stale} & {*_found(path, _OURS)}:
             file.unlink()
         versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
         folder = RunFolder(path, {**recipe, "versions": versions, "outputs": [], "finished": False})
         try:
             folder.save()
             yield folder
-            folder.record["finished"] = True
+            folder.record["finished"] = finish
             folder.save()
         finally:
             with contextlib.suppress(OSError):

@@ -5,14 +5,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hypersurv.core.config import ConfigSource
+from hypersurv.core.errors import InputError
+from hypersurv.report.methods import run_methods
 from hypersurv.studies.survival.crossvalidation import histories
 from hypersurv.studies.survival.ensemble import Ensemble
-from hypersurv.studies.survival.fitting import fit_model
 from hypersurv.training.hardware import Hardware
+from hypersurv.training.ranks import on_first_rank
 from hypersurv.workflows.cv import Stores, make_plan
 from hypersurv.workflows.folder import run_folder
 
 
+@on_first_rank
 def train(
     cohorts: Stores,
     out: str | Path,
@@ -28,7 +31,25 @@ def train(
     hardware: Hardware | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Train one model on every patient, and return the path of ``model.ckpt``."""
+    """Train one model on every patient, and return the path of ``model.ckpt``.
+
+    Args:
+        cohorts: A store, or several to train together.
+        out: The folder for the checkpoint and its record. An unfinished run resumes.
+        config: A config, a mapping, a YAML file or ``"paper"``.
+        settings: Changes to the config, each as ``"KEY=VALUE"``.
+        covariates: Clinical columns that the model reads.
+        seed: Decides the validation patients, the weights and the samples.
+        val_fraction: The share of the patients that is for validation.
+        endpoint: Another outcome: a prefix such as ``"dss"``, or ``"TIME,EVENT"``.
+        max_time: Censor follow-up at this time.
+        where: Conditions that the patients must meet, such as ``"age>=60"``.
+        hardware: The devices.
+        overwrite: Whether to replace earlier results in ``out``.
+    """
+    hardware = hardware or Hardware()
+    if hardware.cluster:
+        raise InputError("train is a single job. Submit it with sbatch or srun, not as a cluster.")
     plan = make_plan(
         cohorts,
         config=config,
@@ -40,9 +61,9 @@ def train(
         seed=seed,
         val_fraction=val_fraction,
     )
-    hardware = hardware or Hardware()
     with run_folder(out, plan.recipe, overwrite) as folder:
-        folder.record["hardware"] = asdict(hardware)
-        path = fit_model(plan.data(None, hardware.workers), plan.config, folder.path, hardware)
+        folder.record |= plan.describe() | {"hardware": asdict(hardware)}
+        path = plan.fit(None, folder.path, hardware, baselines=True)
         folder.write("history.csv", histories({0: Ensemble([path]).frozen[0]}))
+        folder.write("methods.txt", run_methods(folder.record) + "\n")
     return path

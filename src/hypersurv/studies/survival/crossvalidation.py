@@ -1,27 +1,38 @@
-"""What a cross-validation is made of, and what its training shows."""
+"""What a cross-validation is made of, the work of one fold, and what its training shows."""
 
+import copy
+import functools
 import hashlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from filelock import FileLock
 
 from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.errors import InputError, listing
 from hypersurv.data.cohort import Cohort
-from hypersurv.data.datamodule import CohortDataModule
+from hypersurv.data.datamodule import CohortDataModule, open_cohorts
 from hypersurv.data.folds import NO_FOLD, assign_folds
 from hypersurv.nn.network import HyperSurvNetwork
-from hypersurv.studies.survival.ensemble import Frozen
+from hypersurv.studies.survival.ensemble import Ensemble, Frozen
+from hypersurv.studies.survival.fitting import fit_model
+from hypersurv.studies.survival.predictions import Predictions, predict_and_compare
 from hypersurv.training.devices import seeded
+from hypersurv.training.hardware import Hardware
+from hypersurv.training.ranks import on_every_rank
 
 
 @dataclass
 class Plan:
-    """Cohorts, a config and folds that are known to go together. Without ``folds`` all train."""
+    """Cohorts, a config and folds that are known to go together. Without ``folds`` all train.
+
+    ``fold_seed`` draws the folds, and is ``seed`` unless given. ``seed`` decides the rest.
+    """
 
     cohorts: list[Cohort]
     config: HyperSurvConfig
@@ -30,10 +41,13 @@ class Plan:
     disjoint: str | None = None
     seed: int = 0
     val_fraction: float = 0.0
+    fold_seed: int | None = None
 
     def __post_init__(self) -> None:
-        if self.seed < 0:
-            raise InputError(f"The seed must not be negative, and is {self.seed}.")
+        self.fold_seed = self.seed if self.fold_seed is None else self.fold_seed
+        for seed in self.seed, self.fold_seed:
+            if seed < 0:
+                raise InputError(f"The seed must not be negative, and is {seed}.")
         self.labels: list[int] = []
         digest = hashlib.sha256()
         for cohort in self.cohorts:
@@ -41,7 +55,7 @@ class Plan:
                 raise InputError(f"{cohort.path} has no events to learn from. Check its outcomes.")
             digest.update(cohort.store.fingerprint())
             if self.folds is not None:
-                assigned = assign_folds(cohort, self.folds, self.disjoint, self.seed)
+                assigned = assign_folds(cohort, self.folds, self.disjoint, self.fold_seed)
                 labels = sorted(set(assigned.tolist()) - {NO_FOLD})
                 if self.labels and labels != self.labels:
                     raise InputError(
@@ -67,23 +81,87 @@ class Plan:
             quick = self.config.model_copy(update={"linear_weight": 0.0})
             HyperSurvNetwork.from_patients(self.data(None).train_patients, quick)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A plan travels to another process without its data, which is read again there."""
+        return self.__dict__ | {"cohorts": [cohort.path.resolve() for cohort in self.cohorts]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They were given when the plan was made.
+            self.cohorts = open_cohorts(state["cohorts"], **self.selection)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        return other
+
+    def reseeded(self, seed: int) -> Self:
+        """The same plan, folds included, with another seed for training."""
+        other = copy.copy(self)
+        other.seed, other.recipe = seed, self.recipe | {"seed": seed}
+        return other
+
+    def describe(self) -> dict[str, Any]:
+        """What a run's record holds beside the recipe."""
+        found: dict[str, Any] = {"data": {cohort.name: cohort.summary() for cohort in self.cohorts}}
+        if str(self.folds).isdigit():
+            found["fold_seed"] = self.fold_seed
+        elif self.folds is not None:
+            found["folds_from"] = str(self.folds)
+        return found
+
     def data(self, fold: int | None, workers: int = 0) -> CohortDataModule:
         """The patients of one fold's model."""
         cohorts: Any = self.cohorts
-        return CohortDataModule(
+        data = CohortDataModule(
             cohorts,
             fold,
             self.val_fraction,
             self.config.batch_size,
             folds=self.folds,
             disjoint=self.disjoint,
-            seed=self.seed,
+            seed=self.fold_seed or 0,
             num_workers=workers,
         )
+        data.seed = self.seed
+        return data
 
-    def splits(self, workers: int = 0) -> Iterator[tuple[int, CohortDataModule]]:
-        """Each fold with its patients."""
-        return ((fold, self.data(fold, workers)) for fold in self.labels)
+    def fit(self, fold: int | None, folder: Path, hardware: Hardware, baselines: bool) -> Path:
+        """Train one fold's model into ``folder``, and return its checkpoint."""
+        return on_every_rank(functools.partial(self._fit, fold, folder, hardware, baselines))
+
+    def _fit(self, fold: int | None, folder: Path, hardware: Hardware, baselines: bool) -> Path:
+        data = self.data(fold, hardware.workers)
+        return fit_model(data, self.config, folder, hardware, baselines)
+
+
+@dataclass
+class FoldResult:
+    """What one job sends back. ``splits`` has a column of patients for train, val and test."""
+
+    checkpoint: Path
+    predictions: Predictions
+    splits: pd.DataFrame
+    frozen: Frozen
+
+
+def run_fold(
+    plan: Plan, fold: int, run: Path, baselines: bool, masking: bool, hardware: Hardware
+) -> FoldResult:
+    """Train one fold's model in a run's folder, or find it there, and predict for that fold."""
+    folder = run / f"fold_{fold}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):  # A cluster's job can outlive the command that sent it.
+        path = plan.fit(fold, folder, hardware, baselines)
+    data, model = plan.data(fold), Ensemble([path], hardware)
+    predictions = predict_and_compare(model, data.test_patients, fold, masking)
+    if not np.isfinite(predictions.table["risk"]).all():
+        raise InputError(f"{path} predicts risks that are not finite. Try a lower lr.")
+    parts = {"train": data.train_patients, "val": data.val_patients, "test": data.test_patients}
+    ids = {name: pd.Series([p.id for p in own], dtype=object) for name, own in parts.items()}
+    frozen = model.frozen[0].model_copy(update={"baselines": None})
+    return FoldResult(path, predictions, pd.DataFrame(ids), frozen)
 
 
 def histories(folds: Mapping[int, Frozen]) -> pd.DataFrame:
@@ -97,16 +175,15 @@ def histories(folds: Mapping[int, Frozen]) -> pd.DataFrame:
 
 
 def training_summary(history: pd.DataFrame) -> dict[str, Any]:
-    """The last epoch's routing and cones, and the figure from each fold's best epoch."""
+    """Routing and cones in each fold's last epoch, and the figure from its best epoch."""
     name = "optimistic_best_epoch_c_index"
     best = history.filter(regex="^held_out/").groupby(history["fold"]).max().mean()
-    last = history[history["epoch"] == history["epoch"].max()]
+    last = history.groupby("fold").tail(1)
     shares = last.filter(regex="^train/share/").mean()
+    apertures = last.reindex(columns=["train/half_aperture"])["train/half_aperture"].dropna()
     return {
         name: float(best.mean()),
         "cohorts": {key.removeprefix("held_out/"): {name: value} for key, value in best.items()},
         "expert_shares": {key.removeprefix("train/share/"): x for key, x in shares.items()},
-        "median_half_aperture": float(
-            last.reindex(columns=["train/half_aperture"]).stack().median()
-        ),
+        "median_half_aperture": float(apertures.median()),
     }

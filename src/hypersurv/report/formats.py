@@ -1,0 +1,87 @@
+"""Tables of text as LaTeX and as Markdown. Users' text stays text."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
+
+from hypersurv.report.ranking import Ranking, Section
+
+_TEXT_COLUMNS = 2
+"""The method and its modalities stand left, and the figures right."""
+_FIT_TO_PAGE = (
+    r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
+)
+
+
+def tabular(cells: pd.DataFrame) -> str:
+    """Any table of text as a ``booktabs`` tabular."""
+    body = [_latex_row([_latex(cell) for cell in row]) for row in cells.to_numpy()]
+    return "\n".join([*_tabular("l" * cells.shape[1], list(cells.columns), body), ""])
+
+
+def latex_table(table: Ranking) -> str:
+    """A float with its caption. With ``graphicx`` loaded, it shrinks to the width of the text."""
+    body = []
+    for place, section in enumerate(table.sections):
+        if place:
+            body.append(r"\midrule")
+        if section.title:
+            title = rf"\textit{{{_latex(section.title)}}}"
+            body.append(_latex_row([rf"\multicolumn{{{len(table.header)}}}{{l}}{{{title}}}"]))
+        body += map(_latex_row, _rows(section, _latex, r"\textbf{%s}"))
+    columns = "l" * _TEXT_COLUMNS + "r" * (len(table.header) - _TEXT_COLUMNS)
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}",
+        r"\begin{table*}",
+        r"\centering",
+        rf"\caption{{{_latex(table.caption)}}}",
+        r"\small\setlength{\tabcolsep}{4pt}",
+        r"\sbox0{%",
+        *_tabular(columns, table.header, body),
+        r"\unskip}",
+        _FIT_TO_PAGE,
+        r"\usebox0",
+        r"\end{table*}",
+    ]
+    return "\n".join([*lines, ""])
+
+
+def markdown_table(table: Ranking) -> str:
+    """A pipe table, with its caption below."""
+    width = len(table.header)
+    rows = [list(map(_markdown, table.header))]
+    rows.append(["---"] * _TEXT_COLUMNS + ["--:"] * (width - _TEXT_COLUMNS))
+    for section in table.sections:
+        if section.title:
+            rows.append([f"*{section.title}*", *[""] * (width - 1)])
+        rows += _rows(section, _markdown, "**%s**")
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([*lines, "", _markdown(table.caption), ""])
+
+
+def _rows(section: Section, escape: Callable[[str], str], bold: str) -> Iterator[list[str]]:
+    for cells, flags in zip(section.cells.to_numpy(), section.best.to_numpy(), strict=True):
+        pairs = zip(map(escape, cells), flags, strict=True)
+        yield [bold % cell if best else cell for cell, best in pairs]
+
+
+def _tabular(columns: str, header: Sequence[str], body: Sequence[str]) -> list[str]:
+    head = [r"\toprule", _latex_row([_latex(name) for name in header]), r"\midrule"]
+    return [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\bottomrule", r"\end{tabular}"]
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    line = " & ".join(cells) + r" \\"
+    # The command that ends the row above would take a leading [ or * for its own.
+    return "{}" + line if line.startswith(("[", "*")) else line
+
+
+def _latex(text: str) -> str:
+    encoded = unicode_to_latex(" ".join(text.split()), unknown_char_policy="unihex")
+    return str(encoded).replace("|", r"\textbar{}")
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(text.split()))

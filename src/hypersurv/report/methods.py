@@ -1,0 +1,164 @@
+"""A paragraph of methods for a manuscript, written from the records of runs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.origin import UNKNOWN
+from hypersurv.core.patient import MODALITIES
+from hypersurv.studies.bootstrap import DRAWS
+
+Record = Mapping[str, Any]
+
+_SOFTWARE = {"hypersurv": "hypersurv", "torch": "PyTorch", "lightning": "Lightning"}
+_SOFTWARE |= {"scikit-survival": "scikit-survival", "python": "Python"}
+_STATED = {"model", "epochs", "batch_size", "lr", "covariates"}
+"""The settings that are given in words."""
+_C_INDEX = "Discrimination is Harrell's C-index (Harrell et al. 1982)"
+
+
+def run_methods(record: Record) -> str:
+    """The data, folds, settings, statistics and versions of a ``cv``, ``train`` or ``evaluate``."""
+    sentences = [*_data([record]), *_folds([record])]
+    if len(record["cohorts"]) > 1:
+        sentences.append("The cohorts were trained together")
+    if record["command"] == "evaluate":
+        sentences.append(f"{_model(record)}, trained on other patients, was applied as it was")
+    else:
+        sentences += _training(record)
+        sentences.append(f"The seed was {record['seed']}")
+    if record["command"] != "train":
+        folds = ", as the mean of the held-out folds" if record["command"] == "cv" else ""
+        sentences.append(
+            f"{_C_INDEX}{folds}, with a 95% interval from {DRAWS:,} resamples of the patients"
+        )
+    return _paragraph([*sentences, _software(record)])
+
+
+def study_methods(record: Record, runs: Mapping[str, Sequence[Record]]) -> str:
+    """The same for a comparison. ``runs`` has each method's records, which may be empty."""
+    ours = {label: own for label, own in runs.items() if all(own)}
+    records = [run for own in ours.values() for run in own]
+    sentences = [*_data(records), *_folds(records)]
+    if ours:
+        (first, (reference, *_)), *others = ours.items()
+        sentences += _training(reference, first)
+        sentences += [_change(label, own[0], reference) for label, own in others]
+    given = [label for label in runs if label not in ours]
+    if given:
+        sentences.append(f"The comparison also holds {_series(given, '; ')}")
+    seeds = max((len({run.get("seed") for run in own}) for own in ours.values()), default=1)
+    if seeds > 1:
+        sentences.append(f"Training was repeated with {seeds} seeds")
+    sentences.append(f"{_C_INDEX}, as the mean of the held-out folds, and then of the cohorts")
+    sentences.append(
+        f"Differences from {next(iter(runs))} are paired. Their 95% intervals and p-values rest "
+        f"on {DRAWS:,} resamples of the patients and, where there are several seeds, on the "
+        "scatter between them (Obuchowski and Rockette 1995; Hillis 2007), and p-values are "
+        "corrected for the number of methods (Holm 1979)"
+    )
+    return _paragraph([*sentences, _software(record)])
+
+
+def _data(records: Sequence[Record]) -> list[str]:
+    cohorts = {name: own for record in records for name, own in record["data"].items()}
+    if not cohorts:
+        return []
+    described = []
+    for name, own in cohorts.items():
+        counts = _series(f"{own[kind]:,} with {kind}" for kind in MODALITIES if own[kind])
+        kind = "simulated patients" if own["simulated"] else "patients"
+        details = "; ".join(filter(None, [f"{own['events']:,} events", counts]))
+        described.append(f"{name} ({own['patients']:,} {kind}, {details})")
+    sentences = [f"We studied {_series(described)}"]
+    for key, what in ("slide_encoder", "Slides"), ("text_encoder", "Reports"):
+        encoders = {own.get(key, UNKNOWN).partition("@")[0] for own in cohorts.values()} - {UNKNOWN}
+        if encoders:
+            sentences.append(f"{what} were embedded by {_series(sorted(encoders))}")
+    record = records[0]
+    if record.get("where"):
+        sentences.append(f"Only patients with {_series(record['where'])} were included")
+    if record.get("endpoint"):
+        sentences.append(f"The endpoint was {record['endpoint']}")
+    if record.get("max_time"):
+        unit = next(iter(cohorts.values()))["time_unit"].replace(UNKNOWN, "")
+        sentences.append(f"Follow-up was censored at {record['max_time']:g} {unit}".strip())
+    return sentences
+
+
+def _folds(records: Sequence[Record]) -> list[str]:
+    if not records or records[0]["command"] != "cv":
+        return []
+    record = records[0]
+    sentence = f"Patients were divided into {len(record['folds'])} folds"
+    if "folds_from" in record:
+        sentence += f", as given by {record['folds_from']!r}"
+    elif "fold_seed" in record:
+        seeds = sorted({own.get("fold_seed", record["fold_seed"]) for own in records})
+        sentence += f", at random (seed {_series(map(str, seeds))}) and stratified by event"
+    if record["disjoint"]:
+        sentence += f", with each {record['disjoint']} in a single fold"
+    return [sentence, "Nothing was fitted or chosen on the held-out fold"]
+
+
+def _training(record: Record, label: str = "") -> list[str]:
+    config = record["config"]
+    subject = f"In {label}, {_model(record)}" if label else _model(record)
+    if record["command"] == "evaluate":
+        return [f"{subject}, trained on other patients, was applied as it was"]
+    sentences = [
+        f"{subject} was trained for at most {config['epochs']} epochs, in batches of "
+        f"{config['batch_size']} patients, at a learning rate of {config['lr']:g}"
+    ]
+    if record["val_fraction"]:
+        sentences[0] += (
+            f", with {record['val_fraction']:.0%} of its training patients for validation"
+        )
+    if record.get("start_from"):
+        sentences.append("It started from a model trained earlier")
+    if config["covariates"]:
+        sentences.append(f"It also read {_series(config['covariates'])}")
+    if config["auxiliary"]:
+        labels = _series(config["auxiliary"])
+        sentences.append(f"Where known, {labels} served as further labels in training")
+    changed = _differences(config, _defaults(config["model"]), _STATED)
+    sentences.append(f"Other settings were the defaults{', except ' if changed else ''}{changed}")
+    return sentences
+
+
+def _change(label: str, record: Record, reference: Record) -> str:
+    config, usual = record["config"], reference["config"]
+    changes = [_differences(config, usual, {"model"})]
+    if config["model"] != usual["model"]:
+        changes.insert(0, _model(record))
+    if record.get("start_from") != reference.get("start_from"):
+        changes.append("a start from a trained model" if record.get("start_from") else "no start")
+    return f"In {label} we used {', with '.join(filter(None, changes)) or 'the same settings'}"
+
+
+def _model(record: Record) -> str:
+    return str(record["config"]["model"])
+
+
+def _defaults(model: str) -> dict[str, Any]:
+    return HyperSurvConfig.model_validate({"model": model}).model_dump(mode="json")
+
+
+def _differences(config: Record, usual: Record, stated: set[str]) -> str:
+    changed = [key for key in config if key not in stated and config[key] != usual.get(key)]
+    return _series(f"{key}={config[key]}" for key in changed)
+
+
+def _software(record: Record) -> str:
+    versions = (f"{label} {record['versions'][name]}" for name, label in _SOFTWARE.items())
+    return f"We used {_series(versions)}"
+
+
+def _series(items: Iterable[str], comma: str = ", ") -> str:
+    """``a, b and c``."""
+    *rest, last = list(items) or [""]
+    return f"{comma.join(rest)} and {last}" if rest else last
+
+
+def _paragraph(sentences: Sequence[str]) -> str:
+    return ". ".join(sentences) + "."
