@@ -29,15 +29,26 @@ def squares(coords: ArrayLike, tile: float | None) -> NDArray[np.float64]:
 def geojson(
     scores: NDArray[Any], coords: NDArray[Any], geometry: Geometry, mpp: float | None
 ) -> dict[str, Any]:
-    """Tiles in level-0 pixels, coloured by score, with the score as a measurement."""
+    """Tiles in level-0 pixels, coloured by score, with the score as a measurement.
+
+    Pixels count from the corner of the scanned region, to which QuPath crops a slide.
+
+    Args:
+        scores: ``(n,)`` attention.
+        coords: ``(n, 2)`` top left corners, from the corner of the whole slide.
+        geometry: The coordinates' unit, the tiles' side and where the scanned region starts.
+        mpp: Micrometres per level-0 pixel, in place of the geometry's.
+    """
     outlines = squares(coords, geometry.tile)
     if geometry.unit == "um":
-        if not (mpp := mpp or geometry.mpp):
+        mpp = mpp or geometry.mpp
+        if not mpp:
             raise InputError(
                 "The coordinates are in micrometres, and the file does not state the slide's "
                 "resolution. Give it with --mpp, in micrometres per level-0 pixel."
             )
         outlines = outlines / mpp
+    outlines = outlines - (geometry.left, geometry.top)
     shades = (scores - scores.min()) / (np.ptp(scores) or 1)
     colours = matplotlib.colormaps["viridis"](shades, bytes=True)[:, :3]
     features = [
