@@ -14,6 +14,7 @@ from hypersurv.encoders.refiner import PROMPT, Refiner
 from hypersurv.encoders.text import TextEncoder, embed_reports
 from hypersurv.text.lexicon import english
 
+pytestmark = pytest.mark.slow
 BUILD = "--clinical", "c.csv", "--reports", "r.csv", "--text-encoder", TEXT_MODEL
 
 
@@ -85,3 +86,7 @@ def test_a_long_report_is_refined_in_parts_that_lose_no_word():
     assert len(parts) > 1
     assert " ".join(parts) == report
     assert refiner(report) == "\n".join(map(refiner, parts))
+
+
+def test_a_released_stores_text_encoder_keeps_its_identity():
+    assert TextEncoder(TEXT_MODEL, "cpu").identity == f"{TEXT_MODEL}@4fde0a9fdf94"

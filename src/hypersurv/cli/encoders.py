@@ -7,6 +7,7 @@ import click
 
 from hypersurv.cli import options
 from hypersurv.core import defaults
+from hypersurv.encoders.catalogue import RECIPES
 
 
 @click.command()
@@ -16,18 +17,23 @@ from hypersurv.core import defaults
     "--encoder",
     default=defaults.SLIDE_ENCODER,
     metavar="MODEL",
-    help="A Hugging Face vision model.",
+    help=f"{', '.join(RECIPES)}, or a timm or transformers model's repository or folder.",
 )
+@click.option("--weights", metavar="PATH", help="A named encoder's weights, as a file or folder.")
 @click.option("--tile", default=defaults.TILE, help="A tile's side in pixels.")
 @click.option("--magnification", default=defaults.MAGNIFICATION, help="20 is 0.5 microns a pixel.")
-@click.option("--mpp", type=float, help="Microns a pixel, for slides that do not state it.")
-@click.option("--batch-size", default=32, help="Tiles encoded at once.")
-@options.device
+@click.option("--mpp", type=float, help="Microns a pixel, in place of what the slides state.")
+@click.option("--batch-size", default=defaults.TILE_BATCH, help="Tiles encoded at once.")
+@click.option("--workers", default=defaults.TILE_WORKERS, help="Threads reading for each device.")
+@click.option("--device", help="Such as cpu, or cuda:0,cuda:1 for both; a GPU if there is one.")
+@click.option("--float32", is_flag=True, help="Compute in full precision on a GPU too.")
+@click.option("--shard", metavar="I/N", help="Encode only the I-th of N shares of the slides.")
 def extract(**given: Any) -> None:
     """Turn whole-slide images into patch features, for build --slides."""
     from hypersurv import workflows
 
-    click.echo(f"{given['out']} holds the features of {len(workflows.extract(**given))} slides.")
+    written = workflows.extract(**given)
+    click.echo(f"{given['out']} holds the features of {len(written)} slides.")
 
 
 @click.command()

@@ -5,3 +5,5 @@ SLIDE_ENCODER = "owkin/phikon"
 REFINER = "Qwen/Qwen2-7B-Instruct"
 TILE = 224
 MAGNIFICATION = 20.0
+TILE_BATCH = 32
+TILE_WORKERS = 8

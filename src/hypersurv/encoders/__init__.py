@@ -1,1 +1,1 @@
-"""Raw text and slides to features. Nothing outside this package imports transformers."""
+"""Raw text and slides to features. Nothing outside this package imports transformers or timm."""

@@ -1,12 +1,13 @@
 """An instruction-tuned model that extracts a report's survival-relevant text."""
 
 import textwrap
+from typing import Any
 
 import torch
 import transformers
 
 from hypersurv.core.errors import InputError
-from hypersurv.encoders.pretrained import best_device, fingerprint, load
+from hypersurv.encoders.pretrained import best_device, fingerprint, load, load_model
 
 PLACEHOLDER = "{report}"
 PROMPT = f"""\
@@ -19,6 +20,7 @@ Report:
 
 Findings:"""
 _WINDOW = 4096
+_SPECIAL_TOKENS = ("bos", "eos", "pad", "decoder_start", "forced_bos")
 
 
 class Refiner:
@@ -44,7 +46,8 @@ class Refiner:
                 f"{name}'s window of {window} tokens. Shorten the prompt or set --max-new-tokens."
             )
         dtype = "auto" if self.device.type == "cuda" else torch.float32
-        self.model = load(kind, name, dtype=dtype).to(self.device).eval()
+        self.model = load_model(kind, name, dtype).to(self.device)
+        self.model.generation_config = _greedy(self.model.generation_config, max_new_tokens)
         self.identity = f"{name}@{fingerprint(self.model)}"
 
     def parts(self, report: str) -> list[str]:
@@ -62,13 +65,9 @@ class Refiner:
         answers = []
         for part in self.parts(report):
             tokens = self._encode(part).to(self.device)
-            written = self.model.generate(
-                tokens,
-                attention_mask=torch.ones_like(tokens),
-                max_new_tokens=self.max_new_tokens,
-                do_sample=False,
-                num_beams=1,
-            )[0, tokens.shape[1] if self.causal else 0 :]
+            written = self.model.generate(tokens, attention_mask=torch.ones_like(tokens))[0]
+            if self.causal:
+                written = written[tokens.shape[1] :]
             answers.append(self.tokenizer.decode(written, skip_special_tokens=True).strip())
         return "\n".join(filter(None, answers))
 
@@ -79,3 +78,16 @@ class Refiner:
                 [{"role": "user", "content": text}], tokenize=False, add_generation_prompt=True
             )
         return torch.tensor([self.tokenizer(text, add_special_tokens=not chat)["input_ids"]])
+
+
+def _greedy(published: Any, max_new_tokens: int) -> Any:
+    """Plain greedy decoding. Of the model's own settings only its special tokens are kept.
+
+    A penalty on repetition, which many models ship with, punishes copying from the report.
+    """
+    tokens = {
+        f"{name}_token_id": getattr(published, f"{name}_token_id") for name in _SPECIAL_TOKENS
+    }
+    return transformers.GenerationConfig(
+        max_new_tokens=max_new_tokens, do_sample=False, num_beams=1, **tokens
+    )

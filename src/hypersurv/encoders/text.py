@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from hypersurv.core.files import replacing
 from hypersurv.core.progress import track
 from hypersurv.data.store import Report
-from hypersurv.encoders.pretrained import best_device, fingerprint, load
+from hypersurv.encoders.pretrained import best_device, fingerprint, load, load_model
 from hypersurv.text.clauses import Span, blank, clause_texts, split_clauses
 from hypersurv.text.lexicon import Lexicon
 from hypersurv.text.negation import read_polarity
@@ -33,11 +33,11 @@ class TextEncoder:
 
     def __init__(self, name: str, device: str | None = None) -> None:
         self.tokenizer = load(transformers.AutoTokenizer, name)
-        model = load(transformers.AutoModel, name, dtype=torch.float32)
-        positions = getattr(model.config, "max_position_embeddings", None) or _LONGEST_WINDOW + 2
-        self.window = min(self.tokenizer.model_max_length, positions - 2, _LONGEST_WINDOW)
+        self.model = load_model(transformers.AutoModel, name, torch.float32, _encoder_part)
+        positions = getattr(self.model.config, "max_position_embeddings", None)
+        room = positions - 2 if positions else _LONGEST_WINDOW
+        self.window = min(self.tokenizer.model_max_length, room, _LONGEST_WINDOW)
         self.device = best_device(device)
-        self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).eval()
         self.identity = f"{name}@{fingerprint(self.model)}"
         self.model.to(self.device)
 
@@ -66,14 +66,17 @@ class TextEncoder:
             rows = order[start : start + max(_BATCH_TOKENS // lengths[order[start]], 1)]
             # Padding on the right works for decoders too, and needs no padding token.
             ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens[r]) for r in rows], True)
-            mask = (torch.arange(ids.shape[1]) < torch.tensor(lengths[rows])[:, None]).to(
-                self.device
-            )
+            mask = torch.arange(ids.shape[1]) < torch.tensor(lengths[rows])[:, None]
+            mask = mask.to(self.device)
             output = self.model(input_ids=ids.to(self.device), attention_mask=mask.long())
             total = (output.last_hidden_state * mask[..., None]).sum(dim=1)
             means.append((total / mask.sum(dim=1, keepdim=True)).cpu().numpy())
             start += len(rows)
         return np.concatenate(means)[np.argsort(order)], lengths
+
+
+def _encoder_part(model: Any) -> Any:
+    return model.get_encoder() if model.config.is_encoder_decoder else model
 
 
 def embed_reports(
@@ -86,7 +89,8 @@ def embed_reports(
         cut = {}
         for patient in patients[start : start + _REPORTS_AT_ONCE]:
             text = blank(texts[patient], lexicon)
-            if spans := encoder.fit_window(text, split_clauses(text, lexicon)):
+            spans = encoder.fit_window(text, split_clauses(text, lexicon))
+            if spans:
                 cut[patient] = spans, clause_texts(text, spans)
         embedded = _embed_cached([clauses for _, clauses in cut.values()], encoder)
         for (patient, (spans, clauses)), arrays in zip(cut.items(), embedded, strict=True):

@@ -1,25 +1,25 @@
 """Turning whole-slide images into patch features."""
 
-import hashlib
-import json
 import logging
-from collections import Counter
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 
 import h5py
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from hypersurv.core import defaults
 from hypersurv.core.errors import InputError, listing, warn
-from hypersurv.core.files import refuse_existing, replacing, write_csv, write_text
+from hypersurv.core.files import replacing
 from hypersurv.core.progress import track
-from hypersurv.data.readers.reports import WRITTEN_BY, read_reports
-from hypersurv.data.readers.slides import list_files
-from hypersurv.encoders.tiling import SUFFIXES, WholeSlide
+from hypersurv.encoders.slide_files import find_images
+from hypersurv.encoders.tiling import WholeSlide, import_openslide
 
 logger = logging.getLogger("hypersurv")
 TileEncoder = Callable[[Tensor], Tensor]
@@ -31,11 +31,15 @@ def extract(
     *,
     encoder: str | TileEncoder = defaults.SLIDE_ENCODER,
     encoder_name: str | None = None,
+    weights: str | Path | None = None,
     tile: int = defaults.TILE,
     magnification: float = defaults.MAGNIFICATION,
     mpp: float | None = None,
-    batch_size: int = 32,
+    batch_size: int = defaults.TILE_BATCH,
+    workers: int = defaults.TILE_WORKERS,
     device: str | None = None,
+    float32: bool = False,
+    shard: str | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
     """Write each slide's patch features, coordinates and thumbnail to ``out/NAME.h5``.
@@ -45,46 +49,46 @@ def extract(
     Args:
         slides: A whole-slide image, or a folder of them.
         out: The folder to write, which ``build`` takes as ``slides``.
-        encoder: A Hugging Face vision model, or a function from ``(n, 3, tile, tile)`` RGB
-            values between 0 and 1, on the CPU, to ``(n, width)`` features.
+        encoder: A short name such as ``"uni"``, a timm or transformers model's repository or
+            folder, or a function from ``(n, 3, tile, tile)`` RGB values between 0 and 1, on the
+            CPU, to ``(n, width)`` features.
         encoder_name: What to record for a function, so that other features are told from its.
+        weights: A file or folder with a named encoder's weights, in place of its repository.
         tile: A tile's side in pixels.
         magnification: 20 is half a micron a pixel.
-        mpp: Microns a pixel, for slides that do not state it.
+        mpp: Microns a pixel, for slides that state none, or one that is more than 5% off.
         batch_size: Tiles encoded at once.
-        device: Where a Hugging Face model runs; a GPU if there is one.
+        workers: Threads that read tiles for each device while the model runs.
+        device: Where a published model runs; a GPU if there is one. Several, as in
+            ``"cuda:0,cuda:1"``, share the slides.
+        float32: Compute in full precision on a GPU, where half precision is the default.
+        shard: ``"2/8"`` takes the second of eight shares of the slides, for one job of many.
         overwrite: Encode finished slides again.
-    """
-    if min(tile, magnification, batch_size, 1 if mpp is None else mpp) <= 0:
-        raise InputError("The tile, magnification, batch size and resolution must be above zero.")
-    files = _checked_slides(Path(slides), tile, magnification, mpp)
-    if isinstance(encoder, str):
-        from hypersurv.encoders.vision import VisionEncoder
 
-        encoder = VisionEncoder(encoder, device)
-        encoder_name = encoder.identity
+    Returns:
+        The feature files of this call's slides, finished earlier or now.
+    """
+    sizes = (tile, magnification, batch_size, 1 if mpp is None else mpp)
+    if not all(0 < size < math.inf for size in sizes):
+        raise InputError("The tile, magnification, batch size and resolution must be above zero.")
+    if workers < 0:
+        raise InputError("--workers cannot be below zero.")
+    images = list(find_images(Path(slides)).items())[_share(shard)]
+    targets = {file: Path(out) / f"{name}.h5" for name, file in images}
+    steps = _check_slides(list(targets), tile, magnification, mpp)
+    if isinstance(encoder, str):
+        encoders, encoder_name = _load_encoders(encoder, weights, device, tile, float32)
+    else:
+        encoders = [encoder]
     if not encoder_name:
         raise InputError(
             "Name your encoder with encoder_name=, so that its features can be told apart."
         )
     identity = f"{encoder_name}-{tile}px-{magnification:g}x"
-    targets = {file: Path(out) / f"{file.stem}.h5" for file in files}
-    done = [] if overwrite else [target for target in targets.values() if target.exists()]
-    if foreign := [target.name for target in done if _encoder_of(target) != identity]:
-        raise InputError(
-            f"{out} holds features of another encoder or tiling: {listing(foreign)}. "
-            "Choose another --out, or pass --overwrite."
-        )
-    if done:
-        logger.info("Keeping %d finished slides.", len(done))
-    problems = []
-    for file in track([file for file in files if targets[file] not in done], "Encoding slides"):
-        slide = WholeSlide(file, tile, magnification, mpp)
-        try:
-            if not _encode(slide, encoder, identity, batch_size, targets[file]):
-                problems.append(f"{file.name} (no tissue found)")
-        except slide.errors as error:
-            problems.append(f"{file.name} ({error})")
+    pending = targets if overwrite else _unfinished(targets, identity, steps)
+    job = _Job(identity, tile, magnification, mpp, batch_size, workers)
+    outcomes = track(job.run(pending, encoders), "Encoding slides", len(pending))
+    problems = [problem for problem in outcomes if problem]
     written = [target for target in targets.values() if target.exists()]
     if problems:
         message = f"No features for {listing(problems, len(problems))}."
@@ -94,98 +98,140 @@ def extract(
     return written
 
 
-def refine(
-    reports: str | Path,
-    out: str | Path,
-    *,
-    model: str = defaults.REFINER,
-    prompt: str | None = None,
-    max_new_tokens: int = 256,
-    device: str | None = None,
-    overwrite: bool = False,
-) -> pd.DataFrame:
-    """Have a language model extract each report's survival-relevant text, into a table.
-
-    The table keeps the original text, names the model, and feeds ``build``. A model can omit or
-    invent findings: read a sample. A stopped run resumes from ``OUT.partial``.
-
-    Args:
-        reports: A table of reports, or a folder of text files or PDFs.
-        out: The CSV file to write.
-        model: An instruction-tuned Hugging Face model.
-        prompt: The instruction, with ``{report}`` where the text goes.
-        max_new_tokens: The longest answer for one part of a report.
-        device: Where the model runs; a GPU if there is one.
-        overwrite: Replace an earlier table.
-    """
-    from hypersurv.encoders.refiner import PROMPT, Refiner
-
-    refuse_existing(Path(out), overwrite)
-    originals, left_out, _ = read_reports(Path(reports))
-    for reason, names in left_out.items():
-        if names:
-            logger.info("Left out %d, %s: %s", len(names), reason, listing(names))
-    refiner = Refiner(model, prompt or PROMPT, max_new_tokens, device)
-    journal, rows = Path(f"{out}.partial"), []
-    answers = []
-    for name, original in track(originals, "Refining reports"):
-        question = json.dumps([refiner.identity, refiner.prompt, max_new_tokens, original])
-        answers.append(answer := journal / f"{hashlib.sha256(question.encode()).hexdigest()}.txt")
-        if not answer.exists():
-            write_text(answer, refiner(original))
-        rows.append((name, answer.read_text(encoding="utf-8"), original, refiner.identity))
-    table = pd.DataFrame(rows, columns=["patient_id", "text", "original_text", WRITTEN_BY])
-    if len(empty := table.loc[table["text"] == "", "patient_id"]):
-        warn(f"The model wrote nothing for {listing(list(empty))}; build will leave them out.")
-    write_csv(Path(out), table)
-    for answer in answers:
-        answer.unlink(missing_ok=True)
-    if journal.exists() and not any(journal.iterdir()):
-        journal.rmdir()
-    return table
+def _share(shard: str | None) -> slice:
+    if shard is None:
+        return slice(None)
+    parts = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise InputError(f"--shard is {shard!r}. Give I/N with I from 1 to N, such as 2/8.")
+    return slice(int(parts[1]) - 1, None, int(parts[2]))
 
 
-def _checked_slides(path: Path, tile: int, magnification: float, mpp: float | None) -> list[Path]:
-    """The slides under ``path``, each opened once before the long work starts."""
-    files = [path] if path.is_file() else list_files(path, SUFFIXES)
-    if not files:
-        raise InputError(f"{path} holds no slide images ({listing(SUFFIXES, len(SUFFIXES))}).")
-    counts = Counter(file.stem for file in files)
-    problems = [f"Several slides are called {name}." for name, n in counts.items() if n > 1]
+def _check_slides(
+    files: Sequence[Path], tile: int, magnification: float, mpp: float | None
+) -> dict[Path, int]:
+    """Open each slide before the long work starts, and give its tiles' side in level-0 pixels."""
+    steps, problems, overruled = {}, [], []
     for file in files:
         try:
-            WholeSlide(file, tile, magnification, mpp)
+            slide = WholeSlide(file, tile, magnification, mpp)
         except InputError as error:
             problems.append(str(error))
+            continue
+        steps[file] = slide.step
+        if slide.overruled:
+            overruled.append(f"{file.name} ({slide.overruled:g})")
     if problems:
-        raise InputError("\n".join(dict.fromkeys(problems)))
-    return files
+        raise InputError("\n".join(problems))
+    if overruled:
+        warn(
+            f"--mpp {mpp:g} replaces the resolution stated by {listing(overruled)}. "
+            "If they are right, extract them without --mpp."
+        )
+    return steps
 
 
-def _encoder_of(path: Path) -> str | None:
+def _load_encoders(
+    name: str, weights: str | Path | None, device: str | None, tile: int, float32: bool
+) -> tuple[list[TileEncoder], str]:
+    """The encoder on each device, and its identity."""
+    from hypersurv.encoders.vision import VisionEncoder
+
+    first, *others = (part.strip() for part in str(device or "").split(","))
+    encoder = VisionEncoder(name, first, weights=weights, tile=tile, half=not float32)
+    return [encoder, *map(encoder.copy_to, others)], encoder.identity
+
+
+def _unfinished(
+    targets: dict[Path, Path], identity: str, steps: dict[Path, int]
+) -> dict[Path, Path]:
+    """The slides without features. Features that were made in another way are an error."""
+    done = {file: target for file, target in targets.items() if target.exists()}
+    foreign = [path for file, path in done.items() if _made_with(path) != (identity, steps[file])]
+    if foreign:
+        raise InputError(
+            f"{foreign[0].parent} holds features of another encoder or tiling: "
+            f"{listing(path.name for path in foreign)}. Choose another --out, or pass --overwrite."
+        )
+    if done:
+        logger.info("Keeping %d finished slides.", len(done))
+    return {file: target for file, target in targets.items() if file not in done}
+
+
+def _made_with(path: Path) -> tuple[str, int] | None:
     try:
         with h5py.File(path) as file:
-            return str(file.attrs.get("encoder"))
+            return str(file.attrs.get("encoder")), file.attrs.get("patch_size_level0")
     except OSError:
         return None
 
 
-@torch.inference_mode()
-def _encode(slide: WholeSlide, encoder: TileEncoder, identity: str, batch: int, out: Path) -> bool:
-    thumbnail = slide.thumbnail()
-    if not len(corners := slide.tissue(thumbnail)):
-        return False
-    features = torch.cat([encoder(tiles).float().cpu() for tiles in slide.tiles(corners, batch)])
-    if features.ndim != 2 or len(features) != len(corners) or not features.isfinite().all():
+@dataclass(frozen=True)
+class _Job:
+    """How every slide of one call is tiled and encoded."""
+
+    identity: str
+    tile: int
+    magnification: float
+    mpp: float | None
+    batch_size: int
+    workers: int
+
+    def run(
+        self, targets: dict[Path, Path], encoders: Sequence[TileEncoder]
+    ) -> Iterator[str | None]:
+        """Give each slide to the next idle encoder, and yield what went wrong with it, if any."""
+        idle: SimpleQueue[TileEncoder] = SimpleQueue()
+        for encoder in encoders:
+            idle.put(encoder)
+
+        def attempt(file: Path) -> str | None:
+            encoder = idle.get()
+            try:
+                found = self._encode(file, encoder, targets[file])
+            except import_openslide().OpenSlideError as error:
+                return f"{file} ({error})"
+            finally:
+                idle.put(encoder)
+            return None if found else f"{file} (no tissue found)"
+
+        if len(encoders) == 1:  # In the caller's thread, where an interrupt stops it at once.
+            yield from map(attempt, targets)
+            return
+        with ThreadPoolExecutor(len(encoders)) as pool:
+            yield from pool.map(attempt, targets)
+
+    @torch.inference_mode()
+    def _encode(self, path: Path, encoder: TileEncoder, out: Path) -> bool:
+        slide = WholeSlide(path, self.tile, self.magnification, self.mpp)
+        thumbnail = slide.thumbnail()
+        corners = slide.tissue(thumbnail)
+        if not len(corners):
+            return False
+        batches = slide.tiles(corners, self.batch_size, self.workers)
+        # A class token is a view of all the tokens, which only a copy lets go of.
+        parts = [encoder(tiles).to("cpu", torch.float32, copy=True) for tiles in batches]
+        features = torch.cat(parts)
+        _check_features(features, len(corners), path)
+        thumbnail.thumbnail((1024, 1024))
+        width, height = slide.image.dimensions
+        with replacing(out) as scratch, h5py.File(scratch, "w") as file:
+            file["features"], file["coords"] = features.numpy(), corners
+            file.create_dataset("thumbnail", data=np.asarray(thumbnail), compression="gzip")
+            file.attrs.update(encoder=self.identity, patch_size_level0=slide.step, mpp=slide.mpp)
+            file.attrs.update(level0_width=width, level0_height=height)
+            file.attrs.update(bounds_x=slide.bounds[0], bounds_y=slide.bounds[1])
+        return True
+
+
+def _check_features(features: Tensor, tiles: int, path: Path) -> None:
+    if features.ndim != 2 or len(features) != tiles:
         raise InputError(
-            f"The encoder must give one finite vector for each tile. For the {len(corners)} tiles "
-            f"of {slide.path.name} it gave shape {tuple(features.shape)}."
+            f"The encoder must give one finite vector for each tile. For the {tiles} tiles "
+            f"of {path.name} it gave shape {tuple(features.shape)}."
         )
-    thumbnail.thumbnail((1024, 1024))
-    width, height = slide.image.dimensions
-    with replacing(out) as scratch, h5py.File(scratch, "w") as file:
-        file["features"], file["coords"] = features.numpy(), corners
-        file.create_dataset("thumbnail", data=np.asarray(thumbnail), compression="gzip")
-        file.attrs.update(encoder=identity, patch_size_level0=slide.step, mpp=slide.mpp)
-        file.attrs.update(level0_width=width, level0_height=height)
-    return True
+    if not features.isfinite().all():
+        raise InputError(
+            f"The encoder must give one finite vector for each tile, and gave NaN or infinity "
+            f"for {path.name}. On a GPU, try --float32."
+        )
