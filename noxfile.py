@@ -1,13 +1,13 @@
-"""The project's checks. `nox` runs them all, and `nox --no-venv` uses the current environment."""
+"""The project's checks. `nox` runs all but `gpu`, and `--no-venv` uses the current environment."""
 
 import nox
 
 nox.options.reuse_venv = "yes"
 
 
-def install(session: nox.Session) -> None:
+def install(session: nox.Session, extras: str = "dev") -> None:
     if session.venv_backend != "none":
-        session.install("-e", ".[dev]")
+        session.install("-e", f".[{extras}]")
 
 
 @nox.session
@@ -36,5 +36,13 @@ def docs(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The tests, which also run the examples and the manual's code."""
-    install(session)
+    install(session, "dev,timm")
     session.run("pytest", "-n", "2", *session.posargs)
+
+
+@nox.session(default=False)
+def gpu(session: nox.Session) -> None:
+    """The tests that need a GPU, and then its benchmark, which prints a table for the manual."""
+    install(session)
+    session.run("pytest", "tests/training/test_cuda.py", "tests/encoders/test_cuda.py")
+    session.run("python", "benchmarks/gpu.py", *session.posargs)
