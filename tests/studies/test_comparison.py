@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from helpers import cli
 from lifelines import CoxPHFitter
+from simulated_risks import simulated
 from sksurv.metrics import concordance_index_censored
 
 from hypersurv import workflows
@@ -12,22 +13,15 @@ from hypersurv.studies.survival.clinical import hazard_ratios
 from hypersurv.studies.survival.comparison import Run, compare_methods
 
 
-def simulated(count, seed):
-    rng = np.random.default_rng(seed)
-    true = rng.normal(size=count)
-    death, end = rng.exponential(np.exp(-true)), rng.exponential(2, count)
-    columns = {"time": np.minimum(death, end), "event": death < end, "cohort": "sim"}
-    columns |= {
-        "risk": true + 0.5 * rng.normal(size=count),
-        "worse": true + 1.5 * rng.normal(size=count),
-    }
-    ids = [f"P{row:05}" for row in range(count)]
-    return pd.DataFrame(columns | {"fold": np.arange(count) % 3, "patient_id": ids}, ids)
-
-
+@pytest.mark.slow
 def test_a_run_differs_from_itself_by_nothing(run):
-    table = workflows.compare([run, run], "out")
-    assert table.filter(like="difference").to_numpy().tolist() == [[0, 0, 0]] * 2
+    table = workflows.compare([run, run], "out", baselines=True)
+    assert table.filter(like="difference").to_numpy().tolist()[:2] == [[0, 0, 0]] * 2
+    assert "baseline_slides" in table["method"].tolist()
+    shown = pd.read_csv("out/table.csv", index_col="method")
+    assert shown.loc["ridge Cox, slides", "modalities"] == "slides"
+    assert "Cox, age + stage" in shown.index
+    assert "120 simulated patients" in Path("out/methods.txt").read_text()
     assert "toprule" in Path("out/comparison.tex").read_text()
 
 
@@ -47,6 +41,7 @@ def test_predictions_that_cannot_be_paired_are_refused(run, change, cause):
     assert cause in cli("compare", run, "other.csv", code=2)
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_true_difference():
     many = simulated(12_000, 999)
     first, second = (
@@ -66,7 +61,7 @@ def test_hazard_ratios_equal_lifelines():
     table = simulated(90, 0).reset_index(drop=True).round({"time": 1})
     found = hazard_ratios(table, table[["worse"]].astype(str)).query("model == 'adjusted'")
     fit = CoxPHFitter().fit(
-        table.drop(columns=["cohort", "patient_id"]), "time", "event", strata=["fold"]
+        table.drop(columns=["cohort", "patient_id", "true"]), "time", "event", strata=["fold"]
     )
     expected = fit.summary[["exp(coef)", "exp(coef) lower 95%", "exp(coef) upper 95%", "p"]]
     np.testing.assert_allclose(found[["hazard_ratio", "low", "high", "p"]], expected, rtol=1e-3)

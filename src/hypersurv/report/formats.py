@@ -8,8 +8,6 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from hypersurv.report.ranking import Ranking, Section
 
-_TEXT_COLUMNS = 2
-"""The method and its modalities stand left, and the figures right."""
 _FIT_TO_PAGE = (
     r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 )
@@ -31,13 +29,13 @@ def latex_table(table: Ranking) -> str:
             title = rf"\textit{{{_latex(section.title)}}}"
             body.append(_latex_row([rf"\multicolumn{{{len(table.header)}}}{{l}}{{{title}}}"]))
         body += map(_latex_row, _rows(section, _latex, r"\textbf{%s}"))
-    columns = "l" * _TEXT_COLUMNS + "r" * (len(table.header) - _TEXT_COLUMNS)
+    columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table*}",
         r"\centering",
         rf"\caption{{{_latex(table.caption)}}}",
-        r"\small\setlength{\tabcolsep}{4pt}",
+        r"\smallskip\small\setlength{\tabcolsep}{4pt}",
         r"\sbox0{%",
         *_tabular(columns, table.header, body),
         r"\unskip}",
@@ -52,7 +50,7 @@ def markdown_table(table: Ranking) -> str:
     """A pipe table, with its caption below."""
     width = len(table.header)
     rows = [list(map(_markdown, table.header))]
-    rows.append(["---"] * _TEXT_COLUMNS + ["--:"] * (width - _TEXT_COLUMNS))
+    rows.append(["---"] * table.text_columns + ["--:"] * (width - table.text_columns))
     for section in table.sections:
         if section.title:
             rows.append([f"*{section.title}*", *[""] * (width - 1)])

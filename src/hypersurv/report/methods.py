@@ -1,5 +1,6 @@
 """A paragraph of methods for a manuscript, written from the records of runs."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -50,7 +51,9 @@ def study_methods(record: Record, runs: Mapping[str, Sequence[Record]]) -> str:
     seeds = max((len({run.get("seed") for run in own}) for own in ours.values()), default=1)
     if seeds > 1:
         sentences.append(f"Training was repeated with {seeds} seeds")
-    sentences.append(f"{_C_INDEX}, as the mean of the held-out folds, and then of the cohorts")
+    several = len({name for run in records for name in run["cohorts"]}) > 1
+    cohorts = ", and then of the cohorts" if several else ""
+    sentences.append(f"{_C_INDEX}, as the mean of the held-out folds{cohorts}")
     sentences.append(
         f"Differences from {next(iter(runs))} are paired. Their 95% intervals and p-values rest "
         f"on {DRAWS:,} resamples of the patients and, where there are several seeds, on the "
@@ -71,8 +74,9 @@ def _data(records: Sequence[Record]) -> list[str]:
         details = "; ".join(filter(None, [f"{own['events']:,} events", counts]))
         described.append(f"{name} ({own['patients']:,} {kind}, {details})")
     sentences = [f"We studied {_series(described)}"]
+    real = [own for own in cohorts.values() if not own["simulated"]]
     for key, what in ("slide_encoder", "Slides"), ("text_encoder", "Reports"):
-        encoders = {own.get(key, UNKNOWN).partition("@")[0] for own in cohorts.values()} - {UNKNOWN}
+        encoders = {own.get(key, UNKNOWN).partition("@")[0] for own in real} - {UNKNOWN}
         if encoders:
             sentences.append(f"{what} were embedded by {_series(sorted(encoders))}")
     record = records[0]
@@ -103,11 +107,12 @@ def _folds(records: Sequence[Record]) -> list[str]:
 
 def _training(record: Record, label: str = "") -> list[str]:
     config = record["config"]
-    subject = f"In {label}, {_model(record)}" if label else _model(record)
+    subject = f"In “{label}”, {_model(record)}" if label else _model(record)
     if record["command"] == "evaluate":
         return [f"{subject}, trained on other patients, was applied as it was"]
+    epochs = f"{config['epochs']} epoch{'s' if config['epochs'] > 1 else ''}"
     sentences = [
-        f"{subject} was trained for at most {config['epochs']} epochs, in batches of "
+        f"{subject} was trained for at most {epochs}, in batches of "
         f"{config['batch_size']} patients, at a learning rate of {config['lr']:g}"
     ]
     if record["val_fraction"]:
@@ -133,7 +138,7 @@ def _change(label: str, record: Record, reference: Record) -> str:
         changes.insert(0, _model(record))
     if record.get("start_from") != reference.get("start_from"):
         changes.append("a start from a trained model" if record.get("start_from") else "no start")
-    return f"In {label} we used {', with '.join(filter(None, changes)) or 'the same settings'}"
+    return f"In “{label}” we used {', with '.join(filter(None, changes)) or 'the same settings'}"
 
 
 def _model(record: Record) -> str:
@@ -146,7 +151,7 @@ def _defaults(model: str) -> dict[str, Any]:
 
 def _differences(config: Record, usual: Record, stated: set[str]) -> str:
     changed = [key for key in config if key not in stated and config[key] != usual.get(key)]
-    return _series(f"{key}={config[key]}" for key in changed)
+    return _series(f"{key}={json.dumps(config[key])}".replace('"', "") for key in changed)
 
 
 def _software(record: Record) -> str:

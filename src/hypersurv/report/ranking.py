@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hypersurv.report.tables import with_interval
@@ -40,6 +41,11 @@ class Ranking:
         """The names of the text's columns."""
         return list(self.sections[0].cells.columns)
 
+    @property
+    def text_columns(self) -> int:
+        """How many columns stand left, before the figures."""
+        return 2 if self.header[1] == "Modalities" else 1
+
 
 def overall_cohort(gains: pd.DataFrame) -> str:
     """The rows that sum a study up: the mean's, or else its only cohort's."""
@@ -73,6 +79,9 @@ def ranking(gains: pd.DataFrame) -> Ranking:
             best.iloc[:, 2 : 2 + len(columns)] = (scores == scores.max()).to_numpy()
         found.append(Section(title, cells, best))
         numbers += [_numbers(own) for own in methods]
+    # Another tool's predictions say nothing of modalities or costs.
+    filled = np.vstack([part.cells.to_numpy() != "" for part in found]).any(axis=0)
+    found = [Section(x.title, x.cells.loc[:, filled], x.best.loc[:, filled]) for x in found]
     cohorts = columns[:-1] or columns
     return Ranking(cohorts, found, _caption(gains), pd.DataFrame(numbers))
 
@@ -128,8 +137,9 @@ def _caption(gains: pd.DataFrame) -> str:
         f"C-index on held-out patients, as the mean ± SD of the folds{over}, with the best in bold",
         f"Differences from {gains['label'].iloc[0]} are paired, their intervals cover the "
         f"{covered}, and p has Holm's correction for the number of methods",
-        "Time is that of training all the folds of one cohort once",
     ]
+    if gains["seconds"].notna().any():
+        sentences.append("Time is that of training all the folds of one cohort once")
     if gains["apart"].any():
         sentences.append("Methods outside the ranking also learn from clinical columns, if any")
     return ". ".join(filter(None, [*sentences, key])) + "."

@@ -4,8 +4,8 @@ This is Obuchowski and Rockette's analysis of readers and cases, with Hillis's d
 where a seed plays the reader. A bootstrap of the patients gives the variance that all seeds share.
 The scatter between seeds gives the rest. It is measured within each fold, since each fold's model
 is trained from random numbers of its own: 3 seeds and 5 folds give 10 degrees of freedom, not 2.
-An interval is never narrower than the bootstrap's alone, which guards against seeds that happen to
-agree.
+The variance is never less than half the bootstrap's, which guards against seeds that happen to
+agree. A floor at all of it would be too wide, since a bootstrap overstates tiny differences.
 """
 
 import math
@@ -80,7 +80,7 @@ def estimate_gain(terms: Sequence[Tensor]) -> Gain:
             resampled = term[..., 1:][..., usable]
             centred = resampled - resampled.mean(dim=2, keepdim=True)
             overlap += float(centred.var(dim=0).mean(dim=1).sum()) / seeds
-    variance = patients + max(training - overlap, 0.0)
+    variance = max(max(patients - overlap, 0.0) + training, patients / 2)
     return Gain(float(total[0]), math.sqrt(variance), variance**2 / doubt if doubt else math.inf)
 
 
