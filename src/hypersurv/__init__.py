@@ -8,15 +8,24 @@ import importlib
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from hypersurv.core.moved import keep_old_paths
+
 if TYPE_CHECKING:
+    from hypersurv.core.batch import Batch, collate
     from hypersurv.core.config import HyperSurvConfig
     from hypersurv.core.errors import HyperSurvWarning, InputError
-    from hypersurv.core.patient import Batch, Patient, collate
+    from hypersurv.core.features import Feature, ModelOutput, Outcomes, Widths
+    from hypersurv.core.patient import Patient
+    from hypersurv.core.registry import load_plugins
     from hypersurv.core.tokens import Modality, Tokens
     from hypersurv.data.datamodule import CohortDataModule
     from hypersurv.data.simulate import simulate_cohort
-    from hypersurv.experts.registry import Expert, list_experts, register_expert
-    from hypersurv.nn.network import HyperSurvNetwork
+    from hypersurv.experts.base import Expert, list_experts, register_expert
+    from hypersurv.losses.base import list_losses, register_loss
+    from hypersurv.models.base import Model, list_models, register_model
+    from hypersurv.network.network import HyperSurvNetwork
+    from hypersurv.network.output import Output
+    from hypersurv.pooling.base import Pooling, list_poolings, register_pooling
     from hypersurv.training.module import HyperSurvModule
 
 __version__ = version("hypersurv")
@@ -24,32 +33,54 @@ __all__ = [
     "Batch",
     "CohortDataModule",
     "Expert",
+    "Feature",
     "HyperSurvConfig",
     "HyperSurvModule",
     "HyperSurvNetwork",
     "HyperSurvWarning",
     "InputError",
     "Modality",
+    "Model",
+    "ModelOutput",
+    "Outcomes",
+    "Output",
     "Patient",
+    "Pooling",
     "Tokens",
+    "Widths",
     "collate",
     "list_experts",
+    "list_losses",
+    "list_models",
+    "list_poolings",
+    "load_plugins",
     "register_expert",
+    "register_loss",
+    "register_model",
+    "register_pooling",
     "simulate_cohort",
 ]
 
 _HOMES = {
-    "core.patient": ("Batch", "Patient", "collate"),
+    "core.batch": ("Batch", "collate"),
     "core.config": ("HyperSurvConfig",),
+    "core.errors": ("HyperSurvWarning", "InputError"),
+    "core.features": ("Feature", "ModelOutput", "Outcomes", "Widths"),
+    "core.patient": ("Patient",),
+    "core.registry": ("load_plugins",),
+    "core.tokens": ("Modality", "Tokens"),
     "data.datamodule": ("CohortDataModule",),
     "data.simulate": ("simulate_cohort",),
-    "core.errors": ("HyperSurvWarning", "InputError"),
-    "experts.registry": ("Expert", "list_experts", "register_expert"),
+    "experts.base": ("Expert", "list_experts", "register_expert"),
+    "losses.base": ("list_losses", "register_loss"),
+    "models.base": ("Model", "list_models", "register_model"),
+    "network.network": ("HyperSurvNetwork",),
+    "network.output": ("Output",),
+    "pooling.base": ("Pooling", "list_poolings", "register_pooling"),
     "training.module": ("HyperSurvModule",),
-    "nn.network": ("HyperSurvNetwork",),
-    "core.tokens": ("Modality", "Tokens"),
 }
 _SUBMODULES = ("experts", "functional", "metrics", "report", "testing", "workflows")
+keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:

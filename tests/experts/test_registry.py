@@ -4,7 +4,7 @@ from helpers import QUICK_FLAGS, make_patients, python, small
 from torch import nn
 
 from hypersurv import Expert, HyperSurvNetwork, InputError, register_expert
-from hypersurv.core.config import resolve_config
+from hypersurv.core.settings import resolve_config
 from hypersurv.data.cohort import Cohort
 from hypersurv.experts import registry
 

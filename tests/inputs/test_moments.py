@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from hypersurv import Patient
-from hypersurv.inputs.genes import _shrinkage
-from hypersurv.inputs.slides import bag_moments
+from hypersurv.preprocessing.genes import _shrinkage
+from hypersurv.preprocessing.slides import bag_moments
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (2500, 24), (3, 9000)])

@@ -1,15 +1,16 @@
 """The settings of a model and its training."""
 
 import copy
-import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from hypersurv.core.errors import InputError, listing, suggestion
+from hypersurv.core.errors import InputError, listing
+from hypersurv.core.presets import LAPTOP, PAPER, RELEASE_0_1
+from hypersurv.core.registry import MODELS
+
+__all__ = ["LAPTOP", "HyperSurvConfig"]
 
 
 def _split(value: Any) -> Any:
@@ -23,49 +24,46 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
-_PAPER: dict[str, Any] = {
-    "dim": 512,
-    "layers": 4,
-    "heads": 8,
-    "attention": "exact",
-    "bins": 4,
-    "proportional": False,
-    "fec_weight": 0.5,
-    "tgc_weight": 0.5,
-    "unimodal_weight": 0.0,
-    "linear_weight": 0.0,
-    "lr": 2e-4,
-    "weight_decay": 1e-5,
-    "lr_decay": 1.0,
-    "epochs": 20,
-    "batch_size": 1,
-    "dropout": 0.25,
-    "input_dropout": 0.0,
-    "modality_dropout": 0.0,
-    "auxiliary": [],
-    "train_patches": None,
-    "report_tokens": 512,
-    "lexical": False,
-}
+EDITABLE = frozenset(
+    {"linear_weight", "share_prior", "share_prior_strength", "unvalidated_share", "gate_balance"}
+    | {"alpha", "fec_weight", "tgc_weight", "fec_negatives", "k_t", "k_p", "beta", "loss_weights"}
+    | {"auxiliary_weight", "bss_weight", "bss_k", "bss_temperature", "modality_dropout"}
+    | {"optimizer", "lr", "lr_decay", "weight_decay", "epochs", "patience", "averaging"}
+    | {"batch_size", "micro_batch", "train_patches", "token_budget"}
+)
+"""The keys that a network reads as it runs. The others decided how it was built."""
 
 
 class HyperSurvConfig(BaseModel):
-    """Every setting of the model. Unknown keys are refused."""
+    """Every setting of a model and its training. Unknown keys are refused.
 
+    The defaults are HyperSurv's. Another ``model`` brings its own for the keys that you do not
+    state, and has no linear branch or auxiliary labels unless it or you ask for them.
+    """
+
+    __slots__ = ("_in_use",)  # Not a private attribute, which would be copied and compared.
     model_config = ConfigDict(
         extra="forbid", validate_assignment=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
-    model: Literal["hypersurv", "abmil", "snn", "concat", "mcat"] = "hypersurv"
-    """HyperSurv, or our version of a rival. Rivals have no experts, cones or linear branch."""
+    model: str = "hypersurv"
+    """A registered model."""
+    model_options: dict[str, Any] = {}
+    """Keyword arguments for the model."""
     dim: Count = 32
     """The width of every token."""
     layers: int = Field(default=2, ge=0)
-    """Tri-MoME layers. With none, the modalities meet only in the hazard head."""
+    """Tri-MoME layers. With none, the modalities meet only in the pooling and the head."""
     experts: Annotated[list[str] | list[list[str]], Commas] = ["trans", "snn", "skip"]
     """The pool of experts, or one pool for each layer."""
+    shared_expert: str | None = "product"
+    """An expert that every patient passes in each layer, before the one that the gate chooses."""
     expert_options: dict[str, dict[str, Any]] = {}
     """Keyword arguments for experts, by name."""
+    pooling: str = "guided"
+    """The registered pooling that turns each modality's tokens into one vector."""
+    pooling_options: dict[str, Any] = {}
+    """Keyword arguments for the pooling."""
     heads: Count = 2
     """Attention heads."""
     attention: Literal["exact", "landmark"] = "landmark"
@@ -74,43 +72,92 @@ class HyperSurvConfig(BaseModel):
     """The most keys that a modality offers to landmark attention."""
     gate_balance: Share = 0.2
     """How fast the gate's centre follows the patients, which balances routing. 0 turns it off."""
+    gate_tokens: Count | None = 256
+    """With landmark attention, the gate reads this many evenly spaced tokens of a modality."""
     bins: Count = 16
     """Time bins, at quantiles of the training patients' event times."""
     proportional: bool = True
     """One risk score over a baseline hazard, in place of a free logit for each bin."""
-    linear_weight: Share = 0.7
-    """The linear branch's share of a prediction: 0 is the network alone, and 1 the branch."""
 
-    modalities: Annotated[list[Literal["slides", "genes", "reports"]], Commas] = Field(
-        default=["slides", "genes", "reports"], min_length=1
-    )
-    """The modalities to use, of those that the training patients have."""
+    linear_weight: Share | None = None
+    """The linear branch's share of a prediction: 0 is the network alone, and 1 the branch.
+    With none, the validation patients choose it."""
+    share_prior: float = Field(default=0.25, gt=0, lt=1)
+    """The network's expected share, before any validation patient is seen."""
+    share_prior_strength: Positive = 4.0
+    """How firmly that is held: the sum of the two parameters of a beta distribution."""
+    unvalidated_share: Share = 0.1
+    """The network's share when there are no validation patients to choose it."""
+    linear_priors: dict[str, tuple[Positive, Share]] = RELEASE_0_1["linear_priors"]
+    """For each block of the linear models, the variance of the log hazard ratio that it adds, and
+    the share of that which cohorts have in common. A block that you leave out keeps its default."""
+    pretrained_trust: tuple[Weight, Weight] = (0.8, 0.5)
+    """In fine-tuning, the prior mean and deviation of the factor on the old linear branch."""
+
+    modalities: Annotated[Annotated[list[str], Field(min_length=1)] | None, Commas] = None
+    """The modalities to use. With none, all that the training patients have and the model reads."""
     covariates: Annotated[list[str], Commas] = []
     """Clinical columns that the model reads, in training and in prediction."""
     auxiliary: Annotated[list[str], Commas] = ["age", "stage"]
     """Clinical columns that serve as training labels only, where they exist."""
-    ungrouped_genes: bool = False
+    auxiliary_weight: Weight = 2.0
+    """The weight of the squared error in the network's guess at the auxiliary score."""
+    auxiliary_noise: Positive = 0.3
+    """The share of that score's variance which the linear branch is not expected to explain."""
+    ungrouped_genes: bool = True
     """Whether the gene columns in no group form one more group."""
+    gene_ranks: bool = True
+    """Whether genes are rank-normalised. Otherwise they are z-scores, clipped at ±3."""
+    gene_whitening: Positive | None = 0.01
+    """A principal component with this share of the genes' variance has it halved; none is off."""
     report_tokens: int = Field(default=24, ge=4)
     """The most tokens for a report. Beyond it, neighbouring clauses of one kind are merged."""
+    negation: bool = True
+    """Whether negated clauses, and those not about the tumour, are tokens of their own kinds."""
     lexical: bool = True
     """Whether to read words and stated facts from the report's text, beside its embeddings."""
     lexicon: str | None = None
     """A YAML file of word lists and patterns, in place of those that the store was built with."""
 
+    gene_norm: Positive | None = 5.0
+    """The typical length to which a patient's genes are scaled; with none, each has variance 1.
+    Adam moves all weights about equally fast, so this and the gains set how fast each is learnt."""
+    full_gain_width: Count | None = 32
+    """An input wider than this is scaled by the square root of this width over its own."""
+    clause_gain: Weight = 1.0
+    """The factor on the clauses' embeddings."""
+    term_gain: Weight = 1.0
+    """The factor on the report's words."""
+    fact_gain: Weight = 1.0
+    """The factor on the report's stated facts."""
+    score_gain: Positive | None = 4.0
+    """Pooling scores are multiplied by this over ``√dim``; with none they are left as they are."""
+    fused_gain: Weight = 1.0
+    """The factor on the score that is read from the fused tokens."""
+    unimodal_gain: Weight = 0.0
+    """The factor on the scores of each modality's own head, which bypass the experts."""
+    head_init: Weight = 0.1
+    """The length of the heads' first weights."""
+
+    loss: str = "nll"
+    """The registered survival loss."""
+    loss_options: dict[str, Any] = {}
+    """Keyword arguments for the loss."""
     alpha: Share = 0.0
-    """How much less a censored patient counts in the survival loss."""
-    fec_weight: Weight = 0.01
+    """How much less a censored patient counts in the loss ``nll``."""
+    fec_weight: Weight = 0.1
     """γ, the weight of the entailment loss."""
     tgc_weight: Weight = 0.01
     """λ, the weight of the genericity loss."""
+    fec_negatives: Weight = 0.0
+    """The weight, within FEC, of pushing the least attended patches out of the cones."""
     k_t: Count = 8
     """The report tokens that have cones."""
     k_p: Count = 32
     """The patches that the cones should hold."""
     beta: Positive = 0.1
     """The cones' width."""
-    unimodal_weight: Weight = 0.5
+    unimodal_weight: Weight = 0.0
     """The weight of a survival loss on each modality's own head. With 0 there are none."""
     bss_weight: Weight = 0.0
     """The weight of the smooth BSS loss between each batch's slides and reports."""
@@ -119,34 +166,53 @@ class HyperSurvConfig(BaseModel):
     bss_temperature: Positive = 0.1
     """The blur of the smooth BSS loss."""
     loss_weights: dict[str, Weight] = {}
-    """The weights of the loss terms that experts add, by name. The default is 1."""
+    """The weights of the loss terms that experts and models add, by name. The default is 1."""
 
-    lr: Positive = 7e-4
-    """Adam's learning rate in the first epoch."""
-    lr_decay: float = Field(default=0.7, gt=0, le=1)
+    optimizer: Literal["adam", "adamw"] = "adamw"
+    """Adam, whose weight decay is an L2 penalty, or AdamW, whose decay is apart from the loss."""
+    lr: Positive = 5e-3
+    """The learning rate in the first epoch."""
+    lr_decay: float = Field(default=1.0, gt=0, le=1)
     """What the learning rate is multiplied by after each epoch."""
-    weight_decay: Weight = 1e-3
-    """Adam's L2 penalty."""
+    weight_decay: Weight = 0.3
+    """The optimiser's weight decay."""
     dropout: Rate = 0.0
     """Dropout inside the network."""
-    input_dropout: Rate = 0.3
+    input_dropout: Rate = 0.1
     """The share of a patient's input features that is hidden in each step."""
     modality_dropout: Rate = 0.0
     """The chance that a modality is hidden in a step."""
-    epochs: Count = 4
-    """Epochs in the commands. Your own Trainer has ``max_epochs``."""
+    epochs: Count = 20
+    """The most epochs in the commands. Your own Trainer has ``max_epochs``."""
+    patience: Count | None = 8
+    """Stop after this many validations without a better one, and keep the best. With none,
+    training runs to its end and keeps the last."""
+    averaging: Rate = 0.98
+    """The decay, for each step, of the running average of the weights that is validated and
+    kept. With 0 the weights themselves are."""
     batch_size: Count = 16
     """Patients per step and device in the commands. Your own data module has ``batch_size``."""
 
     micro_batch: Count = 4096
-    """The most patches in one part of a bag."""
+    """The most patches in one part of a bag, for a model that takes micro-batches."""
     train_patches: Count | None = 4096
     """The patches drawn afresh from a bag for each step, or none for all. Prediction uses all."""
-    token_budget: Count = 6144
-    """The most tokens, padding included, in memory at once. It does not change the result."""
+    token_budget: Count | None = None
+    """The most tokens, padding included, whose activations are in memory at once; with none it
+    follows from the device's memory. It does not change the result."""
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _complete(self) -> Self:
+        values = vars(self)
+        defaults = MODELS.find(self.model).defaults
+        for key, field in type(self).model_fields.items():
+            if key not in self.model_fields_set and not self.in_use:
+                values[key] = copy.deepcopy(defaults.get(key, field.default))
+        values["linear_priors"] = RELEASE_0_1["linear_priors"] | self.linear_priors
+        self._check()
+        return self
+
+    def _check(self) -> None:
         if self.dim % self.heads:
             raise ValueError(f"heads ({self.heads}) must divide dim ({self.dim})")
         if len(self.pools) != self.layers:
@@ -154,10 +220,41 @@ class HyperSurvConfig(BaseModel):
         for pool in self.pools:
             if not pool or len(set(pool)) < len(pool):
                 raise ValueError(f"a pool needs one expert or more, each once, and has {pool}")
-        unused = set(self.expert_options).difference(*self.pools)
+        unused = set(self.expert_options).difference([self.shared_expert], *self.pools)
         if unused and self.layers:
             raise ValueError(f"expert_options names {listing(unused)}, which is not in experts")
-        return self
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        fields = type(self).model_fields
+        if self.in_use and key in fields and key not in EDITABLE and value != getattr(self, key):
+            raise built_with(key)
+        # What was edited in place, such as a list of experts, is not to be reset to a default.
+        if not self.in_use:
+            self.model_fields_set.update(self.stated())
+        super().__setattr__(key, value)
+
+    @property
+    def in_use(self) -> bool:
+        """Whether this very object is a network's config, so that its shape is settled."""
+        return hasattr(self, "_in_use")
+
+    def for_network(self) -> Self:
+        """A copy that refuses the edits which a built network could not follow."""
+        own = self.model_copy(deep=True)
+        object.__setattr__(own, "_in_use", True)
+        return own
+
+    def take(self, other: "HyperSurvConfig", keys: Iterable[str] | None = None) -> None:
+        """Edit this config to have another's values, for all keys or some."""
+        for key in type(self).model_fields if keys is None else keys:
+            if getattr(self, key) != getattr(other, key):
+                setattr(self, key, copy.deepcopy(getattr(other, key)))
+
+    def stated(self) -> dict[str, Any]:
+        """The values that were given, or that differ from their model's default."""
+        usual = type(self)(model=self.model).model_dump()
+        values = self.model_dump().items()
+        return {k: x for k, x in values if k in self.model_fields_set or x != usual[k]}
 
     @property
     def pools(self) -> list[list[str]]:
@@ -167,64 +264,27 @@ class HyperSurvConfig(BaseModel):
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
-        """The paper's settings, with MoME's where it is silent. A full study needs a GPU."""
-        return cls(**{**_PAPER, **overrides})
+        """The paper's model and nothing more. A full study with it needs a GPU.
+
+        Args:
+            overrides: Keys to change.
+        """
+        return cls(**copy.deepcopy(PAPER) | overrides)
+
+    @classmethod
+    def published(cls, model: str, **overrides: Any) -> Self:
+        """A registered model, with the training settings of the paper that describes it.
+
+        Args:
+            model: The model's name.
+            overrides: Keys to change.
+        """
+        return cls(**{**copy.deepcopy(MODELS.find(model).published), "model": model, **overrides})
 
 
-ConfigSource = HyperSurvConfig | Mapping[str, Any] | str | Path | None
-
-
-def resolve_config(source: ConfigSource, settings: Sequence[str] = ()) -> HyperSurvConfig:
-    """A config from a YAML file, a mapping or ``"paper"``, changed by ``KEY=VALUE`` settings."""
-    values = _read(source)
-    for setting in settings:
-        key, equals, text = setting.partition("=")
-        *parents, last = key.strip().split(".")
-        target = values
-        for parent in parents:
-            target = target.setdefault(parent, {}) if isinstance(target, dict) else target
-        if not equals or not isinstance(target, dict):
-            raise InputError(f"{setting!r} is not a setting like dim=64.")
-        target[last] = _parse(text, f"The setting {setting!r}")
-    try:
-        return HyperSurvConfig.model_validate(values)
-    except ValidationError as error:
-        raise InputError(
-            f"The config is wrong. {' '.join(map(_explain, error.errors()))}"
-        ) from None
-
-
-def _read(source: ConfigSource) -> dict[str, Any]:
-    if isinstance(source, HyperSurvConfig):
-        return source.model_dump()
-    if source is None or isinstance(source, Mapping):
-        return copy.deepcopy(dict(source or {}))
-    if source == "paper":
-        return HyperSurvConfig.paper().model_dump()
-    if not Path(source).is_file():
-        raise InputError(f"The config {source} is not a file. Give a YAML file, or 'paper'.")
-    values = _parse(Path(source).read_bytes(), str(source)) or {}
-    if not isinstance(values, dict):
-        raise InputError(f"{source} must hold lines like 'dim: 64'.")
-    return values
-
-
-def _parse(text: str | bytes, where: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{where} is not valid YAML: {error}") from error
-
-
-class _Loader(yaml.SafeLoader):
-    """Reads ``1e-3`` as a number, as YAML 1.2 does, for the experts' untyped options."""
-
-
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?[\d.]+[eE]-?\d+$"), None)
-
-
-def _explain(problem: Any) -> str:
-    key = str(problem["loc"][0]) if problem["loc"] else ""
-    if problem["type"] == "extra_forbidden":
-        return f"There is no key {key!r}. {suggestion(key, HyperSurvConfig.model_fields)}"
-    return f"{key}{': ' if key else ''}{problem['msg'].removeprefix('Value error, ')}."
+def built_with(key: str) -> InputError:
+    """The error for an edit that comes too late."""
+    return InputError(
+        f"{key} cannot be changed, since the network was built with it. Set it in the config "
+        "before you make the network."
+    )

@@ -1,11 +1,12 @@
-"""Patients, and batches of them."""
+"""One patient."""
 
 import hashlib
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,11 @@ from hypersurv.core.errors import InputError
 from hypersurv.core.origin import GeneValues, Origin, Rows
 
 MODALITIES = ("slides", "genes", "reports")
+RESERVED: tuple[str, ...] = (*MODALITIES, "terms", "facts", "grams", "affirmed", "negated")
+RESERVED += ("extras", "covariates", "sum", "joint_linear")
+"""The names of the modalities, of the linear branch's blocks and of the baselines."""
+_PATIENTS_AT_ONCE, _VALUES_AT_ONCE = 64, 2**27
+_NAME = re.compile(r"\w[\w-]*")
 
 
 @dataclass(eq=False)
@@ -81,6 +87,26 @@ class Patient:
             self.genes = [torch.as_tensor(group) for group in self.genes] or None
             if any(group.ndim != 1 for group in self.genes or ()):
                 raise self._error("genes must be a list with one vector per group")
+        if self.extras is None or self.extras:
+            self.extras = self._checked_extras()
+
+    def _checked_extras(self) -> dict[str, Tensor]:
+        extras = {}
+        for name, given in (self.extras or {}).items():
+            if not isinstance(name, str) or name in RESERVED or not _NAME.fullmatch(name):
+                raise self._error(
+                    f"{name!r} cannot name an extra modality. Use letters, digits, - and _, and "
+                    f"none of {', '.join(RESERVED)}"
+                )
+            if given is None:
+                continue
+            values = torch.as_tensor(given)
+            if values.ndim not in (1, 2):
+                shape = tuple(values.shape)
+                raise self._error(f"{name} must be (width,) or (n, width), not {shape}")
+            if values.numel():
+                extras[name] = values
+        return extras
 
     def _check_outcome(self) -> None:
         if (self.time is None) != (self.event is None):
@@ -100,6 +126,12 @@ class Patient:
     def patches(self) -> int:
         """The size of the bag."""
         return 0 if self.slides is None else self.slides.shape[0]
+
+    @property
+    def modalities(self) -> list[str]:
+        """The names of the modalities that the patient has."""
+        usual = zip(MODALITIES, (self.slides, self.genes, self.report), strict=True)
+        return [*(name for name, values in usual if values is not None), *self.extras]
 
 
 def patient_number(identifier: str | int) -> int:
@@ -132,6 +164,28 @@ def keep_modalities(patient: Patient, modalities: Collection[str]) -> Patient:
     return replace(patient, **dropped) if dropped else patient
 
 
+def listed(patients: Any) -> list[Patient]:
+    """Patients as a list. A map-style ``Dataset`` need not raise ``IndexError`` at its end."""
+    if hasattr(patients, "__getitem__") and hasattr(patients, "__len__"):
+        return [patients[index] for index in range(len(patients))]
+    return list(patients)
+
+
+def in_chunks(patients: Iterable[Patient]) -> Iterator[list[Patient]]:
+    """The patients in order, in groups whose bags fit in memory together."""
+    chunk: list[Patient] = []
+    values = 0
+    for patient in patients:
+        size = 0 if patient.slides is None else math.prod(patient.slides.shape)
+        if chunk and (len(chunk) == _PATIENTS_AT_ONCE or values + size > _VALUES_AT_ONCE):
+            yield chunk
+            chunk, values = [], 0
+        chunk.append(patient)
+        values += size
+    if chunk:
+        yield chunk
+
+
 def sample_patches(
     patient: Patient, count: int, generator: torch.Generator | None = None
 ) -> Patient:
@@ -141,44 +195,3 @@ def sample_patches(
     rows = torch.randperm(patient.patches, generator=generator)[:count].sort().values
     bags = {name: getattr(patient, name) for name in ("slides", "coords", "slide_index")}
     return replace(patient, **{name: bag[rows] for name, bag in bags.items() if bag is not None})
-
-
-class Batch:
-    """Patients for one step, as :func:`collate` makes them.
-
-    Bags are neither padded nor moved to a device here. The network does both, one micro-batch at
-    a time.
-
-    Attributes:
-        patients: The patients themselves.
-        ids: ``(B,)`` int64 patient numbers.
-        time: ``(B,)`` float64 times, NaN without an outcome.
-        event: ``(B,)`` flags, true when the event was observed.
-    """
-
-    def __init__(self, patients: Sequence[Patient]) -> None:
-        self.patients = list(patients)
-        self.ids = torch.tensor([patient_number(p.id) for p in patients], dtype=torch.int64)
-        times = [math.nan if p.time is None else p.time for p in patients]
-        self.time = torch.tensor(times, dtype=torch.float64)
-        self.event = torch.tensor([bool(p.event) for p in patients], dtype=torch.bool)
-
-    def __len__(self) -> int:
-        return len(self.patients)
-
-    def __iter__(self) -> Iterator[Patient]:
-        return iter(self.patients)
-
-    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
-        """Move ``ids``, ``time`` and ``event``."""
-        for name in ("ids", "time", "event"):
-            setattr(self, name, getattr(self, name).to(device, non_blocking=non_blocking))
-        return self
-
-
-def collate(patients: Sequence[Patient]) -> Batch:
-    """The ``collate_fn`` for a ``DataLoader`` over :class:`Patient` objects."""
-    for patient in patients:
-        if not isinstance(patient, Patient):
-            raise InputError(f"collate takes Patient objects, not {type(patient).__name__}.")
-    return Batch(patients)

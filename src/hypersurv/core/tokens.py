@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from hypersurv.core.errors import InputError
 
 
 class Modality(enum.IntEnum):
-    """Where a token comes from."""
+    """Where a token comes from. Extra modalities take the codes from 3, in the order of names."""
 
     SLIDE = 0
     GENE = 1
@@ -20,7 +21,7 @@ class Modality(enum.IntEnum):
 
 @dataclass(eq=False)
 class Tokens:
-    """A padded batch of micro-batches. Every row lists slide, then gene, then report tokens.
+    """A padded batch of micro-batches. Every row lists its tokens in the modalities' order.
 
     Attributes:
         values: ``(B, N, d)`` the tokens.
@@ -31,6 +32,7 @@ class Tokens:
         slide: ``(B, N)`` which of the patient's slides each patch is from; −1 for other tokens.
         losses: The terms added by :meth:`with_loss`, each ``(B,)``.
         sizes: The places given to each modality. It is worked out from ``modality``.
+        padded: False if no place is masked. Reading it does not wait for the device.
     """
 
     values: Tensor
@@ -41,6 +43,7 @@ class Tokens:
     slide: Tensor | None = None
     losses: Mapping[str, Tensor] = field(default_factory=dict)
     sizes: tuple[int, ...] = ()
+    padded: bool = True
 
     def __post_init__(self) -> None:
         if not self.sizes:
@@ -66,31 +69,47 @@ class Tokens:
         total = self.losses.get(name, 0) + value.float().expand(len(self.values))
         return replace(self, losses={**self.losses, name: total})
 
-    def view(self, modality: Modality) -> "Tokens":
+    def view(self, modality: int) -> "Tokens":
         """The places of one modality. There may be none, and a row may have no real token."""
         start = sum(self.sizes[:modality])
         sizes = tuple(size * (kind == modality) for kind, size in enumerate(self.sizes))
         return self._index((slice(None), slice(start, start + sizes[modality])), sizes)
 
+    def first(self, count: int) -> "Tokens":
+        """The places of the first ``count`` modalities."""
+        sizes = self.sizes[:count]
+        return self._index((slice(None), slice(sum(sizes))), sizes)
+
+    def without(self, modality: int) -> "Tokens":
+        """The places of the other modalities. There may be none, and a row may have no token."""
+        start = sum(self.sizes[:modality])
+        places = torch.arange(sum(self.sizes) - self.sizes[modality], device=self.mask.device)
+        places = places + self.sizes[modality] * (places >= start)
+        sizes = tuple(size * (kind != modality) for kind, size in enumerate(self.sizes))
+        return self._index((slice(None), places), sizes)
+
     def rows(self, rows: Tensor) -> "Tokens":
         """Some of the micro-batches, without their losses."""
         return self._index(rows, self.sizes)
 
-    def _index(self, index: Tensor | tuple[slice, slice], sizes: tuple[int, ...]) -> "Tokens":
+    def _index(self, index: Any, sizes: tuple[int, ...]) -> "Tokens":
         coords, slide = (x if x is None else x[index] for x in (self.coords, self.slide))
         values, mask, modality = self.values[index], self.mask[index], self.modality[index]
-        return Tokens(values, mask, modality, coords=coords, slide=slide, sizes=sizes)
+        return Tokens(
+            values, mask, modality, coords=coords, slide=slide, sizes=sizes, padded=self.padded
+        )
 
-    def split(self) -> list[tuple[Modality, Tensor, Tensor]]:
-        """Each modality that has places here, with its values and mask."""
-        pieces = self.values.split(list(self.sizes), 1), self.mask.split(list(self.sizes), 1)
-        return [piece for piece in zip(Modality, *pieces, strict=True) if self.sizes[piece[0]]]
+    def split(self) -> list[tuple[int, Tensor, Tensor]]:
+        """Each modality that has places here, with its ``(B, n, d)`` values and ``(B, n)`` mask."""
+        values, masks = self.values.split(list(self.sizes), 1), self.mask.split(list(self.sizes), 1)
+        codes = [*Modality, *range(len(Modality), len(self.sizes))]
+        return [(codes[n], values[n], masks[n]) for n, size in enumerate(self.sizes) if size]
 
-    def has(self, modality: Modality) -> Tensor:
+    def has(self, modality: int) -> Tensor:
         """``(B,)`` true for rows with a real token of the modality."""
         return self.view(modality).mask.any(dim=1)
 
-    def mean(self, modality: Modality | None = None) -> Tensor:
+    def mean(self, modality: int | None = None) -> Tensor:
         """``(B, d)`` the mean of the real tokens, or of one modality's; zero without any."""
         tokens = self if modality is None else self.view(modality)
         return masked_mean(torch.where(tokens.mask[..., None], tokens.values, 0), tokens.mask)
@@ -100,3 +119,9 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of finite ``(B, N, d)`` values over the real places; zero for a row without any."""
     weights = mask / mask.sum(dim=1, keepdim=True).clamp_min(1)
     return (weights[:, None].to(values.dtype) @ values)[:, 0]
+
+
+def with_one_real(mask: Tensor) -> Tensor:
+    """A ``(B, N)`` mask whose empty rows have their first place set, so that no softmax is NaN."""
+    first = torch.arange(mask.shape[1], device=mask.device) == 0
+    return mask | (first & ~mask.any(dim=1, keepdim=True))

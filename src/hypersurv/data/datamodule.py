@@ -2,17 +2,17 @@
 
 import pickle
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import lightning as L
 import numpy as np
-import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from hypersurv.core.batch import Batch, collate
 from hypersurv.core.errors import InputError, listing
-from hypersurv.core.patient import Patient, collate, sample_patches
+from hypersurv.core.patient import Patient
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.folds import NO_FOLD, assign_folds, cut_validation
 
@@ -33,7 +33,8 @@ class CohortDataModule(L.LightningDataModule):
         folds: How many folds to draw (five), a clinical column, or a folder of split files.
         disjoint: A column, such as the hospital, whose values each stay within one drawn fold.
         seed: Seeds the folds, the validation cut and the order of training.
-        num_workers: Loader processes.
+        fold_seed: Seeds the folds alone, in place of ``seed``.
+        num_workers: Loader processes, which read the bags and prepare the tensors.
         endpoint: Another outcome in the clinical table: a prefix such as ``"dss"``, or
             ``"TIME,EVENT"``.
         max_time: Censor everyone who is followed beyond this time.
@@ -55,6 +56,7 @@ class CohortDataModule(L.LightningDataModule):
         folds: int | str | Path | None = None,
         disjoint: str | None = None,
         seed: int = 0,
+        fold_seed: int | None = None,
         num_workers: int = 0,
         endpoint: str | None = None,
         max_time: float | None = None,
@@ -65,6 +67,7 @@ class CohortDataModule(L.LightningDataModule):
             raise InputError(f"val_fraction must be at least 0 and below 1, not {val_fraction}.")
         self.fold, self.batch_size, self.seed = fold, batch_size, seed
         self.num_workers = num_workers
+        fold_seed = seed if fold_seed is None else fold_seed
         self.cohorts = open_cohorts(path, endpoint, max_time, where)
         self.train_patients: list[Patient] = []
         self.val_patients: list[Patient] = []
@@ -72,7 +75,7 @@ class CohortDataModule(L.LightningDataModule):
         for cohort in (cohort for cohort in self.cohorts if cohort.has_outcomes):
             held, rest = np.zeros(len(cohort), dtype=bool), np.arange(len(cohort))
             if fold is not None:
-                assigned = assign_folds(cohort, folds, disjoint, seed)
+                assigned = assign_folds(cohort, folds, disjoint, fold_seed)
                 if fold not in (known := sorted(set(assigned.tolist()) - {NO_FOLD})):
                     raise InputError(f"{cohort.name} has no fold {fold}, only {listing(known)}.")
                 held = assigned == fold
@@ -94,10 +97,9 @@ class CohortDataModule(L.LightningDataModule):
     def train_dataloader(self) -> DataLoader[Patient]:
         """The training patients, in an order that depends on the seed and the epoch alone."""
         trainer = self.trainer
-        config = getattr(trainer and trainer.lightning_module, "config", None)
-        patients = _Sampled(self.train_patients, getattr(config, "train_patches", None), self.seed)
+        patients = self.train_patients
         replicas, rank = (trainer.world_size, trainer.global_rank) if trainer else (1, 0)
-        return self._loader(patients, _EpochSampler(patients, replicas, rank, seed=self.seed))
+        return self._loader(patients, _EpochSampler(patients, replicas, rank, seed=self.seed))  # type: ignore[arg-type]
 
     def val_dataloader(self) -> Any:
         """The validation patients, if there are any."""
@@ -113,13 +115,17 @@ class CohortDataModule(L.LightningDataModule):
         """Every patient, whether trained on or not."""
         return self._loader([patient for cohort in self.cohorts for patient in cohort.patients])
 
-    def _loader(self, patients: Any, sampler: Any = None) -> DataLoader[Patient]:
-        return DataLoader(
-            patients,
+    def _loader(self, patients: Sequence[Patient], sampler: Any = None) -> DataLoader[Any]:
+        trainer, training = self.trainer, sampler is not None
+        network = getattr(trainer and trainer.lightning_module, "network", None)
+        prepare = network.collator(training) if hasattr(network, "collator") else None  # type: ignore[union-attr]
+        return _Loader(
+            _Seeded(patients, self.seed),
             batch_size=self.batch_size,
             sampler=sampler,
             num_workers=self.num_workers,
-            collate_fn=collate,
+            collate_fn=_Collate(prepare),
+            pin_memory=bool(trainer and trainer.strategy.root_device.type == "cuda"),
         )
 
 
@@ -150,18 +156,47 @@ class _EpochSampler(DistributedSampler[Any]):
         return ((index, self.epoch) for index in super().__iter__())
 
 
-class _Sampled(Dataset[Patient]):
-    """Draws each epoch's patches in the loader, so that workers read them ahead of training."""
+class _Seeded(Dataset[Patient]):
+    """Gives a batch's patients with a seed each, so that no draw depends on the worker."""
 
-    def __init__(self, patients: Sequence[Patient], patches: int | None, seed: int) -> None:
-        self.patients, self.patches, self.seed = patients, patches, seed
+    def __init__(self, patients: Sequence[Patient], seed: int) -> None:
+        self.patients, self.seed = patients, seed
 
     def __len__(self) -> int:
         return len(self.patients)
 
     def __getitem__(self, key: int | tuple[int, int]) -> Patient:
-        index, epoch = key if isinstance(key, tuple) else (key, 0)
-        if not self.patches:
-            return self.patients[index]
-        generator = torch.Generator().manual_seed(hash((self.seed, epoch, index)) % 2**32)
-        return sample_patches(self.patients[index], self.patches, generator)
+        return self.patients[key[0] if isinstance(key, tuple) else key]
+
+    def __getitems__(self, keys: Sequence[int | tuple[int, int]]) -> "_Drawn":
+        drawn = _Drawn(self[key] for key in keys)
+        pairs = [key if isinstance(key, tuple) else (key, 0) for key in keys]
+        drawn.seeds = [hash((self.seed, epoch, index)) % 2**32 for index, epoch in pairs]
+        return drawn
+
+
+class _Drawn(list[Patient]):
+    seeds: list[int]
+
+
+class _Collate:
+    """Prepares a batch for the Trainer's network, if there is one."""
+
+    def __init__(self, prepare: Callable[..., Batch] | None) -> None:
+        self.prepare = prepare
+
+    def __call__(self, patients: Sequence[Patient]) -> Batch:
+        if self.prepare is None:
+            return collate(patients)
+        return self.prepare(patients, getattr(patients, "seeds", None))
+
+
+class _Loader(DataLoader[Any]):
+    """Workers send a batch without the patients' own features, which this process has already."""
+
+    def __iter__(self) -> Any:
+        batches = super().__iter__()
+        if not self.num_workers:
+            return batches
+        whole = {patient.id: patient for patient in self.dataset.patients}  # type: ignore[attr-defined]
+        return (batch.restore([whole[patient.id] for patient in batch]) for batch in batches)

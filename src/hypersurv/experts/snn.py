@@ -1,11 +1,14 @@
 """SNNFusion."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
+from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.tokens import Modality, Tokens, masked_mean
-from hypersurv.experts.norm import RMSNorm
-from hypersurv.experts.registry import Expert, register_expert
+from hypersurv.experts.base import Expert, register_expert
+from hypersurv.nn.norm import RMSNorm
 
 
 @register_expert("snn")
@@ -15,18 +18,23 @@ class SNNFusion(Expert):
     Args:
         dim: The tokens' width.
         dropout: The alpha dropout of the self-normalising layers ``S_m``.
+        modalities: How many modalities there are.
     """
 
-    def __init__(self, dim: int, dropout: float = 0.0) -> None:
+    def __init__(self, dim: int, dropout: float = 0.0, modalities: int = len(Modality)) -> None:
         super().__init__(dim)
         self.branches = nn.ModuleList()
-        for _ in Modality:
+        for _ in range(modalities):
             linear = nn.Linear(dim, dim)
             # Patients take different routes, so each route starts close to the same function.
             nn.init.eye_(linear.weight)
             nn.init.zeros_(linear.bias)
             layers = RMSNorm(dim), linear, nn.SELU(), nn.AlphaDropout(dropout)
             self.branches.append(nn.Sequential(*layers))
+
+    @classmethod
+    def options_from(cls, config: HyperSurvConfig) -> dict[str, Any]:
+        return {"dropout": config.dropout}
 
     def forward(self, tokens: Tokens) -> Tokens:
         own = [(self.branches[kind](values), mask) for kind, values, mask in tokens.split()]

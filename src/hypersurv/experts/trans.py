@@ -1,12 +1,15 @@
 """TransFusion, with exact or linear-time attention."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.errors import InputError
-from hypersurv.core.tokens import Tokens
-from hypersurv.experts.registry import Expert, register_expert
+from hypersurv.core.tokens import Modality, Tokens
+from hypersurv.experts.base import Expert, register_expert
 
 
 @register_expert("trans")
@@ -19,9 +22,16 @@ class TransFusion(Expert):
         landmarks: With a number, each modality offers at most that many keys: means of runs of
             its tokens, weighted by the runs' lengths. Time is then linear in the tokens, and a
             modality with no more tokens than landmarks is attended to exactly.
+        modalities: How many modalities there are. They all share the weights.
     """
 
-    def __init__(self, dim: int, heads: int = 4, landmarks: int | None = None) -> None:
+    def __init__(
+        self,
+        dim: int,
+        heads: int = 4,
+        landmarks: int | None = None,
+        modalities: int = len(Modality),
+    ) -> None:
         super().__init__(dim)
         if dim % heads:
             raise InputError(f"TransFusion's {heads} heads must divide its width, {dim}.")
@@ -30,19 +40,28 @@ class TransFusion(Expert):
         self.query, self.key_value = nn.Linear(dim, dim), nn.Linear(dim, 2 * dim)
         self.output = nn.Linear(dim, dim)
 
+    @classmethod
+    def options_from(cls, config: HyperSurvConfig) -> dict[str, Any]:
+        landmarks = config.landmarks if config.attention == "landmark" else None
+        return {"heads": config.heads, "landmarks": landmarks}
+
     def forward(self, tokens: Tokens) -> Tokens:
         normed = self.norm(tokens.values)
         sources, counts = normed, tokens.mask.float()
+        weighted = tokens.padded
         if self.landmarks and max(tokens.sizes) > self.landmarks:
             pieces = tokens.with_values(normed).split()
             pooled = [_run_means(values, mask, self.landmarks) for _, values, mask in pieces]
-            sources, counts = (torch.cat(parts, dim=1) for parts in zip(*pooled, strict=True))
+            sources = torch.cat([means for means, _ in pooled], dim=1)
+            counts = torch.cat([lengths for _, lengths in pooled], dim=1)
+            weighted = True
         query, key, value = (
             x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for x in (self.query(normed), *self.key_value(sources).chunk(2, dim=-1))
         )
-        # Four dimensions, a fixed bias and no dropout keep this on the fused kernel.
-        bias = counts.log()[:, None, None].to(query.dtype)
+        # Four dimensions, a fixed bias and no dropout keep this on a fused kernel, and flash
+        # attention takes no bias at all.
+        bias = counts.log()[:, None, None].to(query.dtype) if weighted else None
         mixed = F.scaled_dot_product_attention(query, key, value, bias)
         return tokens.with_values(tokens.values + self.output(mixed.transpose(1, 2).flatten(2)))
 

@@ -3,11 +3,13 @@
 from hypersurv.functional.bss import boltzmann_semantic_score, smooth_bss_loss
 from hypersurv.functional.concordance import concordance_index
 from hypersurv.functional.cones import entailment_loss, genericity_loss
+from hypersurv.functional.cox import cox_nll
 from hypersurv.functional.likelihood import survival_nll
 
 __all__ = [
     "boltzmann_semantic_score",
     "concordance_index",
+    "cox_nll",
     "entailment_loss",
     "genericity_loss",
     "smooth_bss_loss",

@@ -4,6 +4,7 @@ Inputs are tangent vectors at the origin, without their time coordinate. Points 
 polar form, a radius and a unit direction, in which the exterior angle stays well conditioned.
 """
 
+import functools
 import math
 import warnings
 from typing import NamedTuple
@@ -18,9 +19,9 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # geoopt still uses torch.jit.script.
     import geoopt
 
-# Kept outside every nn.Module, so that no optimiser can reach the curvature.
-_LORENTZ = geoopt.Lorentz(k=torch.tensor(1.0, dtype=torch.float64))
 _LARGEST_RADIUS = 3.0
+# Coordinates grow as e^radius and would overflow, so a ray is followed this far and then extended.
+_LIFTED_RADIUS = 40.0
 
 
 class Polar(NamedTuple):
@@ -39,13 +40,28 @@ def bounded(tokens: Tensor) -> Tensor:
 
 def lift(tangent: Tensor) -> Polar:
     """Map tangent vectors onto the manifold, in float64, which autocast leaves alone."""
-    point = _LORENTZ.expmap0(F.pad(tangent.double(), (1, 0)), project=False)
-    return Polar(_LORENTZ.dist0(point), F.normalize(point[..., 1:], dim=-1))
+    tangent = tangent.double()
+    length = tangent.norm(dim=-1, keepdim=True)
+    within = length.clamp_max(_LIFTED_RADIUS)
+    shortened = tangent * torch.where(length > within, within / length.clamp_min(1), 1)
+    # After training under autocast, geoopt's optimised TorchScript fails in inference mode.
+    with torch.jit.optimized_execution(False):
+        manifold = _lorentz(tangent.device)
+        point = manifold.expmap0(F.pad(shortened, (1, 0)), project=False)
+        radius = manifold.dist0(point) + (length - within)[..., 0]
+    return Polar(radius, F.normalize(point[..., 1:], dim=-1))
+
+
+@functools.cache
+def _lorentz(device: torch.device) -> geoopt.Lorentz:
+    """Kept outside every ``nn.Module``, so that no optimiser can reach the curvature."""
+    with torch.inference_mode(False):
+        return geoopt.Lorentz(k=torch.ones((), dtype=torch.float64, device=device))
 
 
 def half_aperture(radius: Tensor, beta: float) -> Tensor:
     """``asin(min(1, 2β / sinh r))``: near the origin a cone is a half-space."""
-    sine = 2 * beta / radius.sinh().clamp_min(1e-12)
+    sine = 2 * beta / radius.clamp_max(_LIFTED_RADIUS).sinh().clamp_min(1e-12)
     narrow = sine < 1 - 1e-12
     return torch.where(narrow, (sine * narrow).asin(), math.pi / 2)
 
@@ -55,21 +71,26 @@ def exterior_angle(apex: Polar, point: Polar) -> Tensor:
     a, b = apex.radius, point.radius
     half_sine = (apex.direction - point.direction).norm(dim=-1) / 2
     half_cosine = (apex.direction + point.direction).norm(dim=-1) / 2
-    across = b.sinh() * 2 * half_sine * half_cosine
-    along = (b - a).sinh() - 2 * a.cosh() * b.sinh() * half_sine**2
-    coincident = across.abs() + along.abs() < 1e-12
+    # sinh b · sin θ against sinh(b − a) − 2 cosh a · sinh b · sin²(θ/2), both divided by e^b.
+    # Beyond the lifted radius, moving both points outwards together changes nothing measurable.
+    gap = (b - a).clamp_min(-2 * _LIFTED_RADIUS)
+    a, sinh_b = a.clamp_max(_LIFTED_RADIUS), -(-2 * b).expm1() / 2
+    across = sinh_b * 2 * half_sine * half_cosine
+    along = -(-2 * gap).expm1() / 2 * (-a).exp() - 2 * a.cosh() * sinh_b * half_sine**2
+    coincident = across.abs() + along.abs() < 1e-12 * (-a).exp()
     return torch.atan2(across, along.masked_fill(coincident, 1))
 
 
-def cone_excess(text: Polar, patches: Polar, beta: float, text_mask: Tensor) -> Tensor:
-    """How far each of ``(B, p)`` patches lies outside the best aligned of ``(B, t)`` cones."""
+def cone_margin(text: Polar, patches: Polar, beta: float, text_mask: Tensor) -> Tensor:
+    """The angle by which each of ``(B, p)`` patches lies outside the best aligned of ``(B, t)``
+    cones; negative inside it."""
     with torch.no_grad():
         apexes = Polar(text.radius[:, None], text.direction[:, None])
         points = Polar(patches.radius[:, :, None], patches.direction[:, :, None])
         angles = exterior_angle(apexes, points).masked_fill(~text_mask[:, None], math.inf)
     best = angles.argmin(dim=-1)
     apex = Polar(text.radius.gather(1, best), text.direction.take_along_dim(best[..., None], 1))
-    return (exterior_angle(apex, patches) - half_aperture(apex.radius, beta)).relu()
+    return exterior_angle(apex, patches) - half_aperture(apex.radius, beta)
 
 
 def entailment_loss(text: Tensor, patches: Tensor, beta: float = 0.1) -> Tensor:
@@ -92,11 +113,15 @@ def entailment_loss(text: Tensor, patches: Tensor, beta: float = 0.1) -> Tensor:
     if not len(text) or not len(patches):
         return _like(text.sum() + patches.sum(), text) * 0
     real = torch.ones(1, len(text), dtype=torch.bool, device=text.device)
-    return _like(cone_excess(lift(text[None]), lift(patches[None]), beta, real).mean(), text)
+    margin = cone_margin(lift(text[None]), lift(patches[None]), beta, real)
+    return _like(margin.relu().mean(), text)
 
 
 def genericity_loss(text: Tensor) -> Tensor:
     """TGC: the mean distance from the origin of ``(tokens, d)`` tangent vectors, once lifted.
+
+    Args:
+        text: ``(tokens, d)`` tangent vectors, used as they are.
 
     >>> genericity_loss(torch.tensor([[3.0, 4.0]]))
     tensor(5.)

@@ -5,15 +5,16 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.sparse.linalg import LinearOperator
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 Vector = NDArray[np.float64]
 Loss = Callable[[Vector], tuple[float, Vector]]
 """From scores to a negative log-likelihood and its gradient."""
 
 
-def ridge_fit(design: LinearOperator, loss: Loss) -> Vector:
-    """The weights w that minimise ``loss(design @ w) + ‖w‖² / 2``."""
+def ridge_fit(matrix: LinearOperator | Vector, loss: Loss) -> Vector:
+    """The weights w that minimise ``loss(matrix @ w) + ‖w‖² / 2``."""
+    design = aslinearoperator(matrix)
 
     def objective(weights: Vector) -> tuple[float, Vector]:
         value, slope = loss(design.matvec(weights))

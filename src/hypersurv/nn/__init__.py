@@ -1,1 +1,1 @@
-"""The network, as plain ``nn.Module`` objects."""
+"""Layers that models share."""

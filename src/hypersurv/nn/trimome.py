@@ -2,115 +2,141 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.compiling import eager, eager_frame
 from hypersurv.core.errors import InputError
-from hypersurv.core.tokens import Modality, Tokens, masked_mean
-from hypersurv.experts.norm import RMSNorm
-from hypersurv.experts.registry import make_expert
+from hypersurv.core.tokens import Modality, Tokens, with_one_real
+from hypersurv.nn.gate import Gate
 
 
-class Gate(nn.Module):
-    """``W · Σ_m mean(GELU(RMSNorm_m(W_m X_m)))`` over the modalities present.
+class Member(NamedTuple):
+    """An expert of a layer, and whether it is to be given the extra modalities."""
 
-    Each mean has its running average over the training patients taken off. What all patients
-    share would otherwise send them all to one expert.
-    """
-
-    centre: Tensor
-
-    def __init__(self, dim: int, experts: int) -> None:
-        super().__init__()
-        self.branches = nn.ModuleList(
-            nn.Sequential(nn.Linear(dim, dim, bias=False), RMSNorm(dim), nn.GELU())
-            for _ in Modality
-        )
-        self.choose = nn.Linear(dim, experts, bias=False)
-        self.register_buffer("centre", torch.zeros(len(Modality), dim))
-        self._seen: dict[int, list[Tensor]] = {}
-
-    def forward(self, tokens: Tokens) -> Tensor:
-        terms = []
-        for kind, values, mask in tokens.split():
-            mean = masked_mean(self.branches[kind](values), mask).to(self.centre.dtype)
-            present = mask.any(dim=1, keepdim=True)
-            terms.append(mean - present * self.centre[kind])
-            if self.training:
-                self._seen.setdefault(kind, []).append(torch.cat([terms[-1].detach(), present], 1))
-        with torch.autocast(self.centre.device.type, enabled=False):
-            return torch.as_tensor(self.choose(torch.stack(terms).sum(dim=0)))
-
-    def drift(self) -> Tensor:
-        """For each modality, the sum of the centred means since the last call, and their count."""
-        total = F.pad(torch.zeros_like(self.centre), (0, 1))
-        for kind, rows in self._seen.items():
-            total[kind] = torch.cat(rows).sum(dim=0)
-        self._seen = {}
-        return total
+    name: str
+    expert: nn.Module
+    fuses_extras: bool
 
 
-@torch.no_grad()
-def recentre(gates: Sequence[Gate], speed: float) -> None:
-    """Move the gates' centres towards this step's patients, alike on every process."""
-    drifts = [gate.drift() for gate in gates]
-    if drifts and speed:
-        totals = torch.stack(drifts).nan_to_num(0, 0, 0)
-        if dist.is_available() and dist.is_initialized():
-            dist.all_reduce(totals)
-        for gate, total in zip(gates, totals, strict=True):
-            # A few patients say little about the mean, so they move it less.
-            gate.centre += speed * total[:, :-1] / total[:, -1:].clamp_min(8)
+class Routed(NamedTuple):
+    """A layer's tokens, each row's expert, and the drift of the gate's centre."""
+
+    tokens: Tokens
+    choice: Tensor
+    drift: Tensor
 
 
 class TriMoME(nn.Module):
-    """Runs the chosen expert alone. A straight-through factor gives the gate its gradient."""
+    """Runs the chosen expert alone. A straight-through factor gives the gate its gradient.
 
-    def __init__(self, config: HyperSurvConfig, pool: Sequence[str]) -> None:
+    Args:
+        gate: Chooses among ``pool``.
+        pool: The routed experts.
+        shared: An expert that every row passes first.
+    """
+
+    def __init__(self, gate: Gate, pool: Sequence[Member], shared: Member | None = None) -> None:
         super().__init__()
-        landmarks = config.landmarks if config.attention == "landmark" else None
-        built_in: dict[str, dict[str, Any]] = {
-            "trans": {"heads": config.heads, "landmarks": landmarks},
-            "snn": {"dropout": config.dropout},
-        }
-        self.pool = list(pool)
-        self.gate = Gate(config.dim, len(pool))
-        self.experts = nn.ModuleList(
-            make_expert(n, config.dim, built_in.get(n, {}) | config.expert_options.get(n, {}))
-            for n in pool
-        )
+        self.gate = gate
+        self.experts = nn.ModuleList(member.expert for member in pool)
+        self.shared = shared.expert if shared else None
+        self.pool = [member.name for member in pool]
+        self._shared_name = shared.name if shared else ""
+        self._fuses_extras = {m.name: m.fuses_extras for m in (*pool, shared) if m}
 
-    def forward(self, tokens: Tokens) -> tuple[Tokens, Tensor]:
-        """The fused tokens, and each micro-batch's expert."""
-        chance, choice = self.gate(tokens).softmax(dim=-1).max(dim=-1)
-        routes, values, losses = choice.tolist(), tokens.values, dict(tokens.losses)
-        outputs, order = [], []
-        for route in sorted(set(routes)):
-            order += (own := [row for row, chosen in enumerate(routes) if chosen == route])
-            rows = torch.tensor(own, device=values.device)
-            routed = tokens.rows(rows) if len(own) < len(routes) else replace(tokens, losses={})
-            output = self.experts[route](routed)
-            if not isinstance(output, Tokens):
-                raise InputError(
-                    f"The expert {self.pool[route]!r} must return tokens.with_values(...), "
-                    f"not a {type(output).__name__}."
-                )
-            outputs.append(output.values.to(values.dtype))
-            for name, loss in output.losses.items():
-                losses[name] = losses.get(name, loss.new_zeros(len(routes))).index_add(
-                    0, rows, loss
-                )
-        fused = outputs[0]
-        if len(outputs) > 1:
-            fused = torch.cat(outputs)[torch.tensor(order).argsort().to(values.device)]
+    @eager_frame
+    def forward(self, tokens: Tokens) -> Routed:
+        if self.shared is not None:
+            output = self._run(self._shared_name, self.shared, tokens)
+            tokens = _merge(tokens, [output], None)
+        logits, drift = self.gate(tokens)
+        chance, choice, order, groups = _dispatch(tokens, logits)
+        outputs = []
+        for route, group in groups:
+            outputs.append(self._run(self.pool[route], self.experts[route], group))
+        return Routed(_merge(tokens, outputs, order, chance), choice, drift)
+
+    @eager_frame
+    def _run(self, name: str, expert: nn.Module, tokens: Tokens) -> Tokens:
+        given = _offered(tokens, self._fuses_extras[name])
+        output = given if given.mask.shape[1] == 0 else expert(given)
+        return _completed(name, output, tokens)
+
+
+@eager
+def _offered(tokens: Tokens, fuses_extras: bool) -> Tokens:
+    """The tokens that an expert knows, without the losses of those before it."""
+    tokens = replace(tokens, losses={})
+    if fuses_extras or len(tokens.sizes) == len(Modality):
+        return tokens
+    known = tokens.first(len(Modality))
+    return replace(known, mask=with_one_real(known.mask))
+
+
+@eager
+def _completed(name: str, output: Any, tokens: Tokens) -> Tokens:
+    """An expert's output, with the tokens that passed it by."""
+    if not isinstance(output, Tokens):
+        raise InputError(
+            f"The expert {name!r} must return tokens.with_values(...), "
+            f"not a {type(output).__name__}."
+        )
+    values = output.values.to(tokens.values.dtype)
+    if values.shape[1] < tokens.values.shape[1]:
+        values = torch.cat([values, tokens.values[:, values.shape[1] :]], dim=1)
+    return replace(tokens, values=values, losses=output.losses)
+
+
+@eager
+def _dispatch(
+    tokens: Tokens, logits: Tensor
+) -> tuple[Tensor, Tensor, Tensor | None, list[tuple[int, Tokens]]]:
+    """Each row's chance and choice, the rows in the order of the experts, and each one's group."""
+    chance, choice = logits.softmax(dim=-1).max(dim=-1)
+    routes = choice.tolist() if logits.shape[1] > 1 else [0]  # The layer's one wait.
+    used = sorted(set(routes))
+    if len(used) == 1:
+        return chance, choice, None, [(used[0], tokens)]
+    order = choice.argsort(stable=True)
+    groups = order.split([routes.count(route) for route in used])
+    return chance, choice, order, [(r, tokens.rows(x)) for r, x in zip(used, groups, strict=True)]
+
+
+@eager
+def _merge(
+    tokens: Tokens, outputs: Sequence[Tokens], order: Tensor | None, chance: Tensor | None = None
+) -> Tokens:
+    """The groups' outputs as one batch again, with their losses added to the earlier ones."""
+    inverse = None if order is None else order.argsort()
+
+    def joined(pieces: list[Tensor]) -> Tensor:
+        return pieces[0] if inverse is None else torch.cat(pieces).index_select(0, inverse)
+
+    fused = joined([output.values for output in outputs])
+    if tokens.padded:
         fused = torch.where(tokens.mask[..., None], fused, 0)
-        if chance.requires_grad:
-            # Zero in value. Its gradient says whether more of the expert's change would help.
-            nudge = (chance - chance.detach()).to(values.dtype)[:, None, None]
-            fused = torch.addcmul(fused, nudge, (fused - values).detach())
-        return replace(tokens, values=fused, losses=losses), choice
+    if chance is not None and chance.requires_grad:
+        fused = _StraightThrough.apply(fused, tokens.values, chance)
+    losses = dict(tokens.losses)
+    for name in sorted({name for output in outputs for name in output.losses}):
+        blanks = [torch.zeros(len(x.values), device=fused.device) for x in outputs]
+        own = [x.losses.get(name, blank) for x, blank in zip(outputs, blanks, strict=True)]
+        losses[name] = losses.get(name, 0) + joined(own)
+    return replace(tokens, values=fused, losses=losses)
+
+
+class _StraightThrough(torch.autograd.Function):
+    """The identity on ``fused``. The gate's chance learns whether more of the change would help."""
+
+    @staticmethod
+    def forward(ctx: Any, fused: Tensor, before: Tensor, chance: Tensor) -> Tensor:
+        ctx.save_for_backward(fused - before)
+        return fused.clone()
+
+    @staticmethod
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, Tensor]:
+        (change,) = ctx.saved_tensors
+        return slope, None, (slope * change).sum(dim=(1, 2), dtype=torch.float32)

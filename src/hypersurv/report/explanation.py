@@ -71,7 +71,7 @@ def _heatmap(slide: SlideView, mpp: float | None) -> Any:
 def _shaded(explanation: Explanation) -> Iterator[tuple[str, float | None, bool]]:
     """The whole report in pieces: clauses with their shade, and the text between them."""
     patient, weights = explanation.patient, explanation.attention.clauses
-    if not (patient.text and patient.spans and len(weights)):
+    if not (patient.text and patient.spans and weights.any()):
         return
     negated = np.zeros(len(weights)) if patient.negated is None else patient.negated
     done, top = 0, weights.max() or 1

@@ -1,1 +1,1 @@
-"""What the Lightning module needs that is neither a hook nor the network."""
+"""The Lightning module, and what its hooks need: devices, selection and scoring."""

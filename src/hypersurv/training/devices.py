@@ -35,9 +35,9 @@ def forget_zero_gradients(parameters: Iterable[Tensor]) -> None:
     """Make all-zero gradients ``None``, so that idle experts neither decay nor drift."""
     pairs = [(p, p.grad) for p in parameters if p.grad is not None and p.numel()]
     if pairs:
-        norms = torch._foreach_norm([gradient for _, gradient in pairs], 1)
-        for (parameter, _), idle in zip(pairs, (torch.stack(norms) == 0).tolist(), strict=True):
-            if idle:
+        moved = torch.stack([gradient.any() for _, gradient in pairs]).tolist()
+        for (parameter, _), used in zip(pairs, moved, strict=True):
+            if not used:
                 parameter.grad = None
 
 

@@ -1,8 +1,8 @@
-"""Scoring an evaluation epoch: each patient once, whatever the devices and the sampler did."""
+"""Scoring an evaluation epoch: the C-index, BSS and the user's metrics."""
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,16 +10,18 @@ from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
 from hypersurv.core.errors import InputError, listing, warn
-from hypersurv.core.patient import Batch, report_mean
+from hypersurv.core.processes import gather_objects
 from hypersurv.functional.bss import chance_scores, query_scores
 from hypersurv.functional.concordance import concordance_index
+from hypersurv.functional.curves import curve_risk
 from hypersurv.functional.neighbours import nearest
-from hypersurv.metrics.whole_set import gather_objects, once_each
-from hypersurv.nn.network import HyperSurvNetwork
+from hypersurv.network.network import HyperSurvNetwork
+from hypersurv.network.objective import survival_loss
+from hypersurv.training.evaluation import Evaluation
 
 ARGUMENTS = ("risk", "survival", "edges", "time", "event", "ids", "observer", "reference")
 _LOGGED = ("loss", "c_index", "bss", "bss_chance")
-Record = dict[str, Tensor]
+Columns = dict[str, Tensor]
 
 
 def arguments_of(name: str, metric: Metric) -> list[str]:
@@ -51,34 +53,14 @@ def checked_metrics(metrics: Mapping[str, Metric] | MetricCollection | None) -> 
     return checked
 
 
-def patient_records(network: HyperSurvNetwork, batch: Batch) -> list[Record]:
-    """What scoring needs of each patient, on the CPU."""
-    if unknown := [patient.id for patient in batch if patient.time is None]:
-        raise InputError(f"Scoring needs outcomes, and these have none: {listing(unknown)}.")
-    output = network(batch)
-    time, event, cohort = network.inputs.outcomes(batch.patients)
-    columns = {"ids": batch.ids, "time": time, "event": event, "cohort": cohort}
-    columns |= {"risk": output.risk, "survival": output.survival, "loss": output.terms["loss"]}
-    columns = {name: values.cpu() for name, values in columns.items()}
-    records = [{name: x[row] for name, x in columns.items()} for row in range(len(batch))]
-    rows = [row for row, p in enumerate(batch) if p.patches and p.report is not None]
-    if rows and network.inputs.slides:
-        observed = network.observe(batch.patients[row] for row in rows).float().cpu()
-        for row, observer in zip(rows, observed, strict=True):
-            records[row] |= {"observer": observer}
-            records[row]["reference"] = report_mean(batch.patients[row]).cpu()
-    return records
-
-
-def score_records(
-    own: Sequence[Record], network: HyperSurvNetwork, metrics: Mapping[str, Metric], first: bool
+def score_evaluation(
+    evaluation: Evaluation, network: HyperSurvNetwork, metrics: Mapping[str, Metric], first: bool
 ) -> dict[str, float]:
     """The same scores on every process. The ``first`` one computes them."""
-    records = [record for part in gather_objects(list(own)) for record in part]
     result: dict[str, float] | Exception = {}
-    if first and records:
+    if first:
         try:
-            result = _score(records, network, metrics)
+            result = _score(evaluation, network, metrics)
         except Exception as error:  # Raised on every process below, so that none is left waiting.
             result = error
     shared = gather_objects(result)[0]
@@ -87,45 +69,61 @@ def score_records(
     return dict(shared)
 
 
-def _columns(records: Sequence[Record]) -> Record:
-    names = set.intersection(*(set(record) for record in records)) if records else ()
-    return {name: torch.stack([record[name] for record in records]) for name in names}
-
-
 def _score(
-    records: Sequence[Record], network: HyperSurvNetwork, metrics: Mapping[str, Metric]
+    evaluation: Evaluation, network: HyperSurvNetwork, metrics: Mapping[str, Metric]
 ) -> dict[str, float]:
-    padded = _columns(records)
-    rows = once_each(padded["ids"], [], [padded["time"], padded["event"]]).tolist()
-    everyone = _columns([records[row] for row in rows])
-    paired = _columns([records[row] for row in rows if "observer" in records[row]])
-    names, within = network.inputs.cohorts, {}
-    for index in everyone["cohort"].unique().tolist():
-        own = everyone["cohort"] == index
-        outcome = (everyone[name][own] for name in ("risk", "time", "event"))
-        within[names[index]] = {"c_index": float(concordance_index(*outcome))}
-        within[names[index]] |= _bss(paired, index, network)
-    scores = {"loss": float(everyone["loss"].mean())}
-    for key in _LOGGED[1:]:
-        scores[key] = float(torch.tensor([own[key] for own in within.values()]).double().nanmean())
-        if len(names) > 1:
-            scores |= {f"{key}/{name}": own[key] for name, own in within.items()}
+    hazard, share = network.hazard.on_cpu(), network.network_share
+    scores, outcomes, pairs = evaluation.scores, evaluation.outcomes, evaluation.pairs
+    survival = hazard.survival(scores, share)
+    everyone = outcomes._asdict() | {"ids": evaluation.whole.ids[evaluation.rows]}
+    everyone |= {"survival": survival, "risk": curve_risk(survival, hazard.edges)}
+    paired = {}
+    if pairs and len(pairs.rows):
+        paired = {name: values[pairs.rows] for name, values in everyone.items()}
+        paired |= {"observer": pairs.observer, "reference": pairs.reference}
+
+    risks = {"c_index": everyone["risk"]}
+    losses = survival_loss(network.survival_loss, hazard, scores, outcomes, share)
+    found = {"loss": float((losses + evaluation.whole.other_losses[evaluation.rows]).mean())}
+    if network.linear.joint is not None:
+        found["network_share"] = share
+        for name, own in ("network_c_index", 1.0), ("linear_c_index", 0.0):
+            risks[name] = curve_risk(hazard.survival(scores, own), hazard.edges)
+    found |= _by_cohort(risks, everyone, paired, network)
     for name, metric in metrics.items():
         wanted = arguments_of(name, metric)
         columns = paired if {"observer", "reference"} & {*wanted} else everyone
         if columns:
-            columns = columns | {"edges": network.inputs.edges}
-            scores |= _user_scores(name, metric, {key: columns[key] for key in wanted})
+            columns = columns | {"edges": hazard.edges}
+            found |= _user_scores(name, metric, {key: columns[key] for key in wanted})
         else:
-            scores[name] = math.nan
+            found[name] = math.nan
+    return found
+
+
+def _by_cohort(
+    risks: Columns, everyone: Columns, paired: Columns, network: HyperSurvNetwork
+) -> dict[str, float]:
+    """C-indexes and BSS as means over the cohorts, and each cohort's own if there are several."""
+    names, within = [*network.inputs.cohorts, "other"], {}
+    for index in everyone["cohort"].unique().tolist():
+        own = everyone["cohort"] == index
+        outcome = everyone["time"][own], everyone["event"][own]
+        found = {key: float(concordance_index(risk[own], *outcome)) for key, risk in risks.items()}
+        within[names[index]] = found | _bss(paired, index, network)
+    scores = {}
+    for key in next(iter(within.values())):
+        scores[key] = float(torch.tensor([own[key] for own in within.values()]).double().nanmean())
+        if len(network.inputs.cohorts) > 1:
+            scores |= {f"{key}/{name}": own[key] for name, own in within.items()}
     return scores
 
 
-def _bss(paired: Record, cohort: int, network: HyperSurvNetwork) -> dict[str, float]:
+def _bss(paired: Columns, cohort: int, network: HyperSurvNetwork) -> dict[str, float]:
     k = network.config.bss_k
     own = paired["cohort"] == cohort if paired else torch.zeros(0)
     if own.sum() <= k:
-        if network.inputs.slides and network.inputs.reports:
+        if paired and network.inputs.reports:
             warn(f"BSS is NaN: k = {k} needs at least {k + 1} patients with slides and a report.")
         return {"bss": math.nan, "bss_chance": math.nan}
     reference = paired["reference"][own]
@@ -133,7 +131,7 @@ def _bss(paired: Record, cohort: int, network: HyperSurvNetwork) -> dict[str, fl
     return {"bss": float(query_scores(*lists).mean()), "bss_chance": float(chance_scores(*lists))}
 
 
-def _user_scores(name: str, metric: Metric, columns: Record) -> dict[str, float]:
+def _user_scores(name: str, metric: Metric, columns: Columns) -> dict[str, float]:
     metric.reset()
     floats = {key: x.float() for key, x in columns.items() if key in ("risk", "survival")}
     metric.update(**{key: x.to(metric.device) for key, x in (columns | floats).items()})

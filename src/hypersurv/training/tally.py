@@ -5,8 +5,8 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from hypersurv.metrics.whole_set import gather_objects
-from hypersurv.nn.network import Output
+from hypersurv.core.processes import gather_objects
+from hypersurv.network.output import Output
 
 
 class Tally:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hypersurv.core.config import ConfigSource, resolve_config
+from hypersurv.core.settings import ConfigSource, resolve_config
 from hypersurv.data.datamodule import open_cohorts
 from hypersurv.studies.survival.crossvalidation import Plan
 from hypersurv.training.hardware import Hardware

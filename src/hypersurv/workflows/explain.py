@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hypersurv.core.errors import InputError
 from hypersurv.core.files import refuse_existing, safe_name, write_text
-from hypersurv.core.patient import patient_number
+from hypersurv.core.patient import Patient
 from hypersurv.data.cohort import Cohort
 from hypersurv.report import tiles
 from hypersurv.report.explanation import patient_page
@@ -39,7 +39,7 @@ def explain(
     name = stored.ids[row]
     page, folder = Path(out) / f"{safe_name(name)}.html", Path(out) / f"{safe_name(name)}-files"
     refuse_existing(page, overwrite)
-    ensemble, provenance = _model_for(Ensemble(find_checkpoints(model)), name)
+    ensemble, provenance = _model_for(Ensemble(find_checkpoints(model)), stored.patients[row])
     patients, _ = prepare(stored, ensemble, as_cohort, gene_map, rescale_genes)
     explanation = explain_patient(ensemble, stored, patients, row)
     html, figures = patient_page(explanation, provenance, stored.simulated, mpp)
@@ -56,15 +56,16 @@ def explain(
     return page
 
 
-def _model_for(ensemble: Ensemble, patient: str) -> tuple[Ensemble, str]:
+def _model_for(ensemble: Ensemble, patient: Patient) -> tuple[Ensemble, str]:
+    seen = ensemble.seen([patient])[0]
     for path, frozen in zip(ensemble.paths, ensemble.frozen, strict=False):
-        if patient in frozen.held_out:
+        if patient.id in frozen.held_out and (seen or len(ensemble.paths) == 1):
             return Ensemble(
                 [path]
             ), f"The model is {path.parent.name}, which held this patient out."
     words = "The model was not trained on this patient."
-    if patient_number(patient) in ensemble.seen:
+    if seen:
         words = "The model was trained on this patient, so it knows their outcome."
     if len(ensemble.paths) > 1:
-        words += " Curves are the mean over the folds; attention is the first fold's."
+        words += " Curves and attention are means over the folds; the cones are the first fold's."
     return ensemble, words

@@ -7,9 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hypersurv.core.config import ConfigSource, HyperSurvConfig, resolve_config
+from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.errors import InputError
 from hypersurv.core.files import safe_name
+from hypersurv.core.settings import ConfigSource, resolve_config
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.datamodule import open_cohorts
 from hypersurv.studies.survival.comparison import Run

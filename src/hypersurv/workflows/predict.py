@@ -76,4 +76,13 @@ def prepare(
 
 
 def seen_in_training(cohort: Cohort, ensemble: Ensemble) -> Any:
-    return np.isin([patient_number(name) for name in cohort.ids], list(ensemble.seen))
+    """Which of a cohort's patients the model was fitted on."""
+    seen = np.array(ensemble.seen(cohort.patients), dtype=bool)
+    numbers = set().union(*(network.roster.numbers for network in ensemble.networks))
+    others = [n for n, flag in zip(cohort.ids, seen, strict=True) if not flag]
+    if namesakes := [name for name in others if patient_number(name) in numbers]:
+        warn(
+            f"{len(namesakes)} patients ({listing(namesakes, 4)}) share an identifier with a "
+            "training patient, but none of their data. They are taken to be other people."
+        )
+    return seen

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from hypersurv.core.config import ConfigSource
 from hypersurv.core.errors import InputError
+from hypersurv.core.settings import ConfigSource
 from hypersurv.report.methods import run_methods
 from hypersurv.studies.survival.crossvalidation import histories
 from hypersurv.studies.survival.ensemble import Ensemble

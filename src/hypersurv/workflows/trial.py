@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from hypersurv.core.config import HyperSurvConfig, resolve_config
+from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.errors import InputError, warn
+from hypersurv.core.settings import resolve_config
 from hypersurv.studies.survival.comparison import compare_methods
 from hypersurv.studies.survival.gains import paired_gains
 from hypersurv.studies.survival.predictions import BRANCH

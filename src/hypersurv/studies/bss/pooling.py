@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 from hypersurv.core.errors import InputError
 from hypersurv.core.patient import Patient, sample_patches
 from hypersurv.core.progress import track
-from hypersurv.inputs.slides import bag_moments
-from hypersurv.nn.rivals import GatedScorer
+from hypersurv.pooling.gated import GatedPooling
+from hypersurv.preprocessing.slides import bag_moments
 from hypersurv.studies.bss.agreement import Rows, codes, score_draws
 from hypersurv.studies.bss.spaces import Sample
 from hypersurv.training.devices import seeded
@@ -32,14 +32,14 @@ class AttentionPooling(nn.Module):
         super().__init__()
         self.centre, self.scale = means.mean(dim=0), means.var(dim=0).mean().sqrt().clamp(min=1e-6)
         self.project = nn.Sequential(nn.Linear(means.shape[1], WIDTH), nn.ReLU())
-        self.score = GatedScorer(WIDTH, 0.1)
+        self.pooling = GatedPooling(WIDTH, 0.1)
         self.classify = nn.Linear(WIDTH, classes)
 
     def forward(self, bags: list[Tensor]) -> Tensor:
         """``(len(bags), WIDTH)`` vectors, from bags of ``(patches, width)``."""
         patches = self.project((torch.cat(bags).float() - self.centre) / self.scale)
         sizes = [len(bag) for bag in bags]
-        scores = pad_sequence(self.score(patches).split(sizes), True, -torch.inf)
+        scores = pad_sequence(self.pooling.scores(patches).split(sizes), True, -torch.inf)
         return (scores.softmax(dim=1) * pad_sequence(patches.split(sizes), True)).sum(dim=1)
 
 

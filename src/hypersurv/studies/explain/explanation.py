@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hypersurv.core.columns import normal
+from hypersurv.core.features import ModelOutput
 from hypersurv.core.origin import GenePanel, GeneValues, Geometry
-from hypersurv.core.patient import MODALITIES, Patient, keep_modalities
+from hypersurv.core.patient import Patient, keep_modalities
 from hypersurv.core.tokens import Modality
 from hypersurv.data.cohort import Cohort
 from hypersurv.functional.cones import Polar, bounded, exterior_angle, half_aperture, lift
 from hypersurv.functional.curves import curve_at
-from hypersurv.nn.network import HyperSurvNetwork
+from hypersurv.network.network import HyperSurvNetwork
+from hypersurv.network.packs import as_output
+from hypersurv.network.parts import split_bag
 from hypersurv.studies.survival.ensemble import Ensemble
 
 _COMPARED_WITH = 500
@@ -57,6 +60,25 @@ class SlideView:
 
 
 @dataclass
+class Paths:
+    """By which path a patient's log hazard ratio came. Attention explains the network's alone.
+
+    Attributes:
+        network_share: The network's weight in the prediction.
+        network: What the network adds, after that weight.
+        linear: What the linear branch adds.
+        slides_by_network: What the network loses without the slides: the heatmap's path.
+        slides_by_linear: What the linear branch loses without them.
+    """
+
+    network_share: float
+    network: float
+    linear: float
+    slides_by_network: float
+    slides_by_linear: float
+
+
+@dataclass
 class Explanation:
     """All that a patient's page shows. ``cohort`` holds other patients' curves at ``edges``."""
 
@@ -69,6 +91,7 @@ class Explanation:
     contributions: pd.DataFrame
     attention: Attention
     slides: list[SlideView]
+    paths: Paths
 
 
 def explain_patient(
@@ -77,11 +100,18 @@ def explain_patient(
     """Explain one of a cohort's ``patients``, against an even sample of them."""
     patient = patients[row]
     curves = ensemble.curves([patient, *patients[:: len(patients) // _COMPARED_WITH + 1]])
-    risk, found = ensemble.risk(curves), attention(ensemble.networks[0], patient)
+    risk = ensemble.risk(curves)
+    members = [attention(network, patient) for network in ensemble.networks]
+    found = replace(
+        members[0],
+        patches=np.mean([member.patches for member in members], axis=0),
+        clauses=np.mean([member.clauses for member in members], axis=0),
+    )
     coords = np.zeros((0, 2)) if patient.coords is None else patient.coords[:].numpy()
     slides, start = [], 0
     for slide in cohort.slides(row) if found.patches.any() else ():
-        own = slice(start, start := start + slide["patches"])
+        own = slice(start, start + slide["patches"])
+        start = own.stop
         geometry = Geometry(**slide["geometry"]) if slide["geometry"] else None
         weights = found.patches[own] * len(found.patches)
         slides.append(
@@ -97,7 +127,22 @@ def explain_patient(
         contributions=contributions(ensemble, patient),
         attention=found,
         slides=slides,
+        paths=paths(ensemble, patient),
     )
+
+
+def paths(ensemble: Ensemble, patient: Patient) -> Paths:
+    """Split a patient's log hazard ratio between the network and the linear branch."""
+    others = [name for name in ensemble.inputs.modalities if name != "slides"]
+    rows = []
+    for network, whole, hidden in zip(
+        ensemble.networks, *ensemble.scores([patient], [others]), strict=True
+    ):
+        share = network.network_share
+        own, linear = share * float(whole.single()), (1 - share) * float(whole.linear)
+        pooled = own - share * float(hidden.single())
+        rows.append((share, own, linear, pooled, linear - (1 - share) * float(hidden.linear)))
+    return Paths(*np.mean(rows, axis=0).tolist())
 
 
 def contributions(ensemble: Ensemble, patient: Patient) -> pd.DataFrame:
@@ -105,7 +150,7 @@ def contributions(ensemble: Ensemble, patient: Patient) -> pd.DataFrame:
     inputs, variants = ensemble.inputs, {}
     encoded = inputs.encode(patient)
     for name in encoded.modalities:
-        variants["modality", name] = keep_modalities(patient, set(MODALITIES) - {name})
+        variants["modality", name] = keep_modalities(patient, set(encoded.modalities) - {name})
     if inputs.genes and encoded.genes:
         values, panel = inputs.genes.align(patient), GenePanel(inputs.genes.names, {})
         for name, columns in inputs.genes.groups.items():
@@ -128,33 +173,47 @@ def attention(network: HyperSurvNetwork, patient: Patient) -> Attention:
     encoded, config = network.inputs.encode(patient), network.config
     token_of = encoded.report.token_of_clause if encoded.report else torch.zeros(0).long()
     patches, words = torch.zeros(encoded.patches), torch.zeros(len(token_of.unique()))
-    parts = [part for pack in network.pack([encoded]) for part in pack if any(part.sizes)]
-    for part in parts:
-        scores = network.read_out([part]).scores
-        if Modality.SLIDE in scores:
-            patches[part.places] = scores[Modality.SLIDE][0].softmax(dim=0).cpu() * part.share
-        if Modality.REPORT in scores:
-            words += scores[Modality.REPORT][0].softmax(dim=0).cpu() * part.share
+    parts = _part_outputs(network, patient, encoded.patches) if encoded.modalities else []
+    for places, output in parts:
+        weights = output.attention if output.attention is not None else {}
+        weights = {"slides": weights} if isinstance(weights, Tensor) else weights
+        if "slides" in weights and len(places):
+            patches[places] = weights["slides"][0].float().cpu() / len(parts)
+        if "reports" in weights and len(words):
+            words += weights["reports"][0].float().cpu() / len(parts)
     found = Attention(patches.numpy(), (words / token_of.bincount())[token_of].numpy())
-    if config.model != "hypersurv" or not (len(patches) and len(words)):
-        return found
     top = words.topk(min(config.k_t, len(words))).indices
-    for part in parts:
-        tokens = network.read_out([part]).tokens
+    for places, output in parts if patches.any() and words.any() else ():
+        tokens = output.tokens
+        if tokens is None:
+            break
         text = lift(bounded(tokens.view(Modality.REPORT).values[0].cpu()[top]))
         points = lift(bounded(tokens.view(Modality.SLIDE).values[0].cpu()))
         apertures = half_aperture(text.radius, config.beta)
         if not found.cones:
             for token, aperture in zip(top, apertures.rad2deg().tolist(), strict=True):
                 found.cones.append(Cone((token_of == token).nonzero()[:, 0].tolist(), aperture))
-            best = patches[part.places].topk(min(config.k_p, part.sizes[0])).indices
+            best = patches[places].topk(min(config.k_p, len(places))).indices
             found.disc = _disc(text, Polar(points.radius[best], points.direction[best]))
         for cone, radius, direction, aperture in zip(found.cones, *text, apertures, strict=True):
             inside = exterior_angle(Polar(radius, direction), points) <= aperture
-            cone.inside += part.places[inside].tolist()
+            cone.inside += places[inside].tolist()
     for cone in found.cones:
         cone.inside.sort(key=lambda patch: -found.patches[patch])
     return found
+
+
+def _part_outputs(
+    network: HyperSurvNetwork, patient: Patient, patches: int
+) -> list[tuple[Tensor, ModelOutput]]:
+    """Each micro-batch's places in the bag, and the model's answer for it."""
+    prepared, model = network.prepare([patient]), network.model
+    places = split_bag(patches, network.collator().most, None)
+    outputs = []
+    for row in range(len(places)):
+        features = network.padder(prepared, slice(row, row + 1), prepared.streams)
+        outputs.append(as_output(model(features), model, 1))
+    return list(zip(places, outputs, strict=True))
 
 
 def _disc(text: Polar, patches: Polar) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The simple models that every study is shown beside, fitted on the same patients."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -12,11 +13,12 @@ from sksurv.util import Surv
 from torch import Tensor
 
 from hypersurv.core.config import HyperSurvConfig
-from hypersurv.core.patient import MODALITIES, Patient, report_mean
-from hypersurv.inputs.base import Blocks, Fitted, Scaler
-from hypersurv.inputs.fitted import Inputs
-from hypersurv.inputs.linear import LinearModel, stack_rows
-from hypersurv.inputs.reports import Vocabulary
+from hypersurv.core.patient import Patient, report_mean
+from hypersurv.linear.branch import LinearBranch
+from hypersurv.linear.design import LinearModel, mean_square, stack_rows
+from hypersurv.preprocessing.base import Blocks, Fitted, Scaler
+from hypersurv.preprocessing.fitted import Inputs, usable_modalities
+from hypersurv.preprocessing.reports import Vocabulary
 from hypersurv.text.reading import plain_terms
 
 _COMPONENTS = 32
@@ -30,6 +32,7 @@ class Baselines(Fitted):
     """
 
     inputs: Inputs
+    linear: LinearBranch
     genes: Scaler | None = None
     words: Vocabulary | None = None
     simple: LinearModel = LinearModel(weights={}, intercepts={})
@@ -37,8 +40,15 @@ class Baselines(Fitted):
     @classmethod
     def fit(cls, patients: Sequence[Patient], config: HyperSurvConfig) -> Self:
         """From all the patients who are not held out."""
-        strongest = config.model_copy(update={"lexical": True, "ungrouped_genes": True})
-        self = cls(inputs=(inputs := Inputs.fit(patients, strongest, linear=True)))
+        stated = config.model_dump(include={"modalities", "covariates", "lexicon"})
+        stated |= {"auxiliary": config.auxiliary} if config.auxiliary else {}
+        strongest = HyperSurvConfig(**stated)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Training goes without the auxiliary")
+            inputs = Inputs.fit(patients, strongest, usable_modalities(patients, strongest))
+        # The age-and-stage baseline stands in every study, but is a label only where it is asked.
+        labelled = inputs if config.auxiliary else inputs.model_copy(update={"auxiliary": []})
+        self = cls(inputs=inputs, linear=LinearBranch.fit(labelled, patients, strongest, True))
         time, event, cohort = inputs.outcomes(patients)
         count = len(inputs.cohorts)
         if inputs.genes:
@@ -50,7 +60,7 @@ class Baselines(Fitted):
             self.words = Vocabulary.fit(texts)
         blocks = [self._blocks(patient) for patient in patients]
         for index in range(count):
-            for name in (*MODALITIES, "covariates"):
+            for name in (*inputs.modalities, "covariates"):
                 rows = [r for r, own in enumerate(blocks) if name in own and cohort[r] == index]
                 if len(rows) > 2 and event[rows].any():
                     matrix = stack_rows([blocks[row][name] for row in rows])
@@ -62,7 +72,11 @@ class Baselines(Fitted):
     def _blocks(self, patient: Patient) -> Blocks:
         inputs = self.inputs
         encoded = inputs.encode(patient)
-        blocks = {n: block for n, block in inputs.blocks(encoded).items() if n == "slides"}
+        blocks = {
+            n: block
+            for n, block in inputs.blocks(encoded).items()
+            if n in ("slides", *inputs.extras)
+        }
         if inputs.genes and self.genes and encoded.genes:
             blocks["genes"] = self.genes(inputs.genes.align(patient), encoded.cohort)
         if inputs.reports and self.words and encoded.report:
@@ -85,20 +99,23 @@ class Baselines(Fitted):
         """Each baseline's log hazard ratios. A modality that a patient lacks adds nothing."""
         inputs = self.inputs
         terms = [self.simple.terms(self._blocks(p), inputs.cohort_of(p)) for p in patients]
-        names = [name for name in (*MODALITIES, "covariates") if any(name in own for own in terms)]
+        names = [n for n in (*inputs.modalities, "covariates") if any(n in own for own in terms)]
         risks = {name: np.array([own.get(name, 0.0) for own in terms]) for name in names}
-        summed = [risks[name] for name in names if name in MODALITIES or inputs.covariates]
+        summed = [risks[name] for name in names if name != "covariates" or inputs.covariates]
         if len(summed) > 1:
             risks["sum"] = np.sum(summed, axis=0)
         risks["joint_linear"] = np.array(
-            [inputs.linear(inputs.encode(p)) + inputs.offset(p) for p in patients]
+            [
+                self.linear.score(inputs, inputs.encode(p)) + self.linear.offset(inputs, p)
+                for p in patients
+            ]
         )
         return risks
 
 
 def _ridge_cox(matrix: Any, outcomes: NDArray[Any], reduce: bool) -> NDArray[np.float64]:
     """scikit-survival's weights, on leading components of mean variance 1 if ``reduce``."""
-    if (matrix * matrix).mean(axis=0).sum() - np.square(matrix.mean(axis=0)).sum() < 1e-9:
+    if mean_square(matrix) - np.square(matrix.mean(axis=0)).sum() < 1e-9:
         return np.zeros(matrix.shape[1])
     axes, penalty = np.eye(matrix.shape[1] if matrix.shape[1] == 1 or not reduce else 0), _PENALTY
     if not reduce:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from statsmodels.duration.hazard_regression import PHReg
 
 from hypersurv.core.columns import is_missing, normal
-from hypersurv.inputs.covariates import as_number, categories, cell_of
+from hypersurv.preprocessing.covariates import as_number, categories, cell_of
 from hypersurv.studies.bootstrap import draws, wilson
 
 _USUAL = ("age", "sex", "gender", "stage", "grade", "site", "hospital")

@@ -18,7 +18,7 @@ from hypersurv.core.errors import InputError, listing
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.datamodule import CohortDataModule, open_cohorts
 from hypersurv.data.folds import NO_FOLD, assign_folds
-from hypersurv.nn.network import HyperSurvNetwork
+from hypersurv.network.network import HyperSurvNetwork
 from hypersurv.studies.survival.ensemble import Ensemble, Frozen
 from hypersurv.studies.survival.fitting import fit_model
 from hypersurv.studies.survival.predictions import Predictions, predict_and_compare

@@ -1,31 +1,31 @@
 """Trained models with what was frozen beside them, and ensembles of those."""
 
-import contextlib
+import itertools
 import json
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hypersurv.core.errors import InputError
-from hypersurv.core.patient import Patient
+from hypersurv.core.errors import InputError, listing
+from hypersurv.core.patient import Patient, in_chunks, keep_modalities
+from hypersurv.core.registry import load_inherited_plugins
 from hypersurv.functional.curves import curve_at, curve_risk
-from hypersurv.inputs.base import Fitted
-from hypersurv.nn import checkpoint
-from hypersurv.nn.network import HyperSurvNetwork
+from hypersurv.network import checkpoint
+from hypersurv.network.checkpoint import MODEL_FILE
+from hypersurv.network.hazard import Scores
+from hypersurv.network.network import HyperSurvNetwork
+from hypersurv.preprocessing.base import Fitted, of_cohort
+from hypersurv.preprocessing.slides import summarise_bag
 from hypersurv.studies.survival.baselines import Baselines
 from hypersurv.training.hardware import Hardware
-
-MODEL_FILE = "model.ckpt"
-_PATIENTS_AT_ONCE = 64
 
 
 class Frozen(Fitted):
@@ -46,14 +46,28 @@ class Frozen(Fitted):
 
 def predict_curves(network: HyperSurvNetwork, patients: Sequence[Patient]) -> Tensor:
     """``(n, bins)`` survival curves on the CPU. The network is not shown any outcome."""
-    blind = [replace(patient, time=None, event=None) for patient in patients]
-    curves, training = [torch.zeros(0, len(network.inputs.edges)).double()], network.training
-    with torch.no_grad():
-        network.eval()
-        for start in range(0, len(blind), _PATIENTS_AT_ONCE):
-            curves.append(network(blind[start : start + _PATIENTS_AT_ONCE]).survival.cpu())
-    network.train(training)
-    return torch.cat(curves)
+    if not patients:
+        return torch.zeros(0, len(network.inputs.edges)).double()
+    scores = Scores.joined([_scores(network, chunk) for chunk in in_chunks(patients)])
+    return network.hazard.on_cpu().survival(scores, network.network_share)
+
+
+def _scores(network: HyperSurvNetwork, patients: Sequence[Patient]) -> Scores:
+    scores = network.scores([replace(p, time=None, event=None) for p in patients]).cpu()
+    finite = scores.blended(0.5).isfinite().tolist()
+    if not all(finite):
+        names = listing(p.id for p, ok in zip(patients, finite, strict=True) if not ok)
+        raise InputError(f"The prediction is NaN for {names}. Check their features, and lr.")
+    return scores
+
+
+def _loaded(patient: Patient) -> Patient:
+    """The patient with their bag in memory, so that it is read once for all that follows."""
+    if patient.slides is None or isinstance(patient.slides, Tensor):
+        return patient
+    bag = patient.slides[:]
+    summarise_bag(patient, bag)
+    return replace(patient, slides=bag)
 
 
 class Ensemble:
@@ -84,26 +98,53 @@ class Ensemble:
         ends = [network.inputs.edges for network in self.networks]
         return float(np.median([own[max(len(own) * 3 // 4 - 1, 0)] for own in ends]))
 
-    @property
-    def seen(self) -> set[int]:
-        """The numbers of the patients on whom any member was fitted."""
-        return {number for network in self.networks for number in network.inputs.seen.tolist()}
+    def seen(self, patients: Sequence[Patient]) -> list[bool]:
+        """Which of the patients any member was fitted on."""
+        flags = [network.seen(patients) for network in self.networks]
+        return [any(own) for own in zip(*flags, strict=True)]
 
-    def curves(self, patients: Sequence[Patient], spread: bool = False) -> Tensor:
-        """The members' mean curves at ``edges``. ``spread`` shares the work among the devices."""
-        count = self.hardware.devices
+    def scores(
+        self,
+        patients: Sequence[Patient],
+        subsets: Sequence[Collection[str]] = (),
+        spread: bool = False,
+    ) -> list[list[Scores]]:
+        """Each member's scores from all modalities, and then from each of ``subsets`` alone.
+
+        Each bag is read once. ``spread`` shares the work among the devices.
+        """
+        count = min(self.hardware.devices, len(patients))
         if not spread or count == 1:
-            return self._curves(patients, 0)
-        with ProcessPoolExecutor(count, get_context("spawn")) as pool:
-            jobs = [pickle.dumps((self, patients[rank::count], rank)) for rank in range(count)]
-            shards = list(pool.map(_run_shard, jobs))
-        order = torch.cat([torch.arange(len(patients))[rank::count] for rank in range(count)])
-        return torch.from_numpy(np.concatenate(shards))[order.argsort()]
+            return self._scores(patients, subsets, 0)
+        bounds = np.linspace(0, len(patients), count + 1).astype(int)
+        shards = [patients[start:stop] for start, stop in itertools.pairwise(bounds)]
+        with ProcessPoolExecutor(count, get_context("spawn"), load_inherited_plugins) as pool:
+            jobs = [pickle.dumps((self, own, subsets, rank)) for rank, own in enumerate(shards)]
+            return _joined([pickle.loads(done) for done in pool.map(_run_shard, jobs)])
 
-    def _curves(self, patients: Sequence[Patient], rank: int) -> Tensor:
-        with self.hardware.autocast():
-            device = self.hardware.device(rank)
-            return self._mean([predict_curves(net.to(device), patients) for net in self.networks])
+    def _scores(
+        self, patients: Sequence[Patient], subsets: Sequence[Collection[str]], rank: int
+    ) -> list[list[Scores]]:
+        networks = [network.to(self.hardware.device(rank)) for network in self.networks]
+        reads_slides, chunks = self.inputs.slides is not None, []
+        for chunk in in_chunks(patients):
+            whole = [_loaded(patient) for patient in chunk] if reads_slides else chunk
+            views = [whole, *([keep_modalities(p, subset) for p in whole] for subset in subsets)]
+            with self.hardware.autocast():
+                chunks.append([[_scores(net, view) for net in networks] for view in views])
+        return _joined(chunks)
+
+    def blend(self, scores: Sequence[Scores], network_share: float | None = None) -> Tensor:
+        """The members' mean curves at ``edges``, at their own shares or at the one given."""
+        curves = []
+        for network, own in zip(self.networks, scores, strict=True):
+            share = network.network_share if network_share is None else network_share
+            curves.append(network.hazard.on_cpu().survival(own, share))
+        return self._mean(curves)
+
+    def curves(self, patients: Sequence[Patient]) -> Tensor:
+        """The members' mean curves at ``edges``."""
+        return self.blend(self.scores(patients)[0])
 
     def _mean(self, curves: Sequence[Tensor]) -> Tensor:
         pairs = zip(curves, self.networks, strict=True)
@@ -117,26 +158,30 @@ class Ensemble:
         """The training patients' median risk, in each patient's cohort."""
         if not self.frozen:
             return None
-        risks = self.risk(self._mean([frozen.typical for frozen in self.frozen]))
-        return risks[[self.inputs.cohort_of(patient) for patient in patients]]
-
-    @contextlib.contextmanager
-    def branch(self, linear_weight: float) -> Iterator[None]:
-        """Predict with another share for the linear branch, for a while."""
-        usual = self.config.linear_weight
-        try:
-            for network in self.networks:
-                network.config.linear_weight = linear_weight
-            yield
-        finally:
-            for network in self.networks:
-                network.config.linear_weight = usual
+        risks = curve_risk(self._mean([frozen.typical for frozen in self.frozen]), self.edges)
+        return np.array([of_cohort(risks, self.inputs.cohort_of(p)) for p in patients])
 
 
-def _run_shard(job: bytes) -> Any:
-    ensemble, patients, rank = pickle.loads(job)
+def _joined(pieces: Sequence[list[list[Scores]]]) -> list[list[Scores]]:
+    """Scores by view and member, from those of consecutive groups of patients."""
+    views = zip(*pieces, strict=True)
+    return [[Scores.joined(member) for member in zip(*view, strict=True)] for view in views]
+
+
+def _run_shard(job: bytes) -> bytes:
+    ensemble, patients, subsets, rank = pickle.loads(job)
     torch.set_num_threads(max(torch.get_num_threads() // ensemble.hardware.devices, 1))
-    return ensemble._curves(patients, rank).numpy()
+    return pickle.dumps(ensemble._scores(patients, subsets, rank))
+
+
+def refuse_seen(model: str | Path, patients: Sequence[Patient]) -> None:
+    """Stop a study that would score patients whom its starting model was fitted on."""
+    flags = HyperSurvNetwork.load(model).seen(patients)
+    if seen := [patient.id for patient, flag in zip(patients, flags, strict=True) if flag]:
+        raise InputError(
+            f"{model} was trained on {len(seen)} of these patients ({listing(seen, 4)}), who were "
+            "so seen before any fold held them out. Pretrain without them."
+        )
 
 
 def find_checkpoints(model: str | Path) -> list[Path]:

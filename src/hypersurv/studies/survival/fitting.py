@@ -15,17 +15,19 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from rich.progress import Progress
 
 from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.errors import InputError, warn
 from hypersurv.core.files import replacing
 from hypersurv.core.patient import Patient
+from hypersurv.core.processes import gather_objects, processes
 from hypersurv.core.progress import progress_bar
 from hypersurv.data.datamodule import CohortDataModule
 from hypersurv.functional.concordance import concordance_index
 from hypersurv.functional.curves import curve_risk
-from hypersurv.metrics.whole_set import gather_objects
-from hypersurv.nn import checkpoint
-from hypersurv.nn.network import HyperSurvNetwork
+from hypersurv.network import checkpoint
+from hypersurv.network.checkpoint import MODEL_FILE
+from hypersurv.network.network import HyperSurvNetwork
 from hypersurv.studies.survival.baselines import Baselines
-from hypersurv.studies.survival.ensemble import MODEL_FILE, Frozen, predict_curves
+from hypersurv.studies.survival.ensemble import Frozen, predict_curves
 from hypersurv.training.devices import seeded
 from hypersurv.training.hardware import Hardware
 from hypersurv.training.module import HyperSurvModule
@@ -141,18 +143,20 @@ def fit_model(
     folder: Path,
     hardware: Hardware,
     baselines: bool = True,
+    start_from: str | Path | None = None,
 ) -> Path:
     """Train into ``folder``, going on from its last epoch, and return the finished checkpoint.
 
-    The last epoch is the model. The validation patients only draw learning curves, so the linear
-    models are then fitted again with them.
+    The validation patients decide when to stop and how much the network counts. The linear models
+    are then fitted again with them.
     """
     path, last = folder / MODEL_FILE, folder / LAST_FILE
     if path.is_file():
         return path
     recorder = _Recorder(last)
+    resume = _resumable(last)
     with seeded(None, data.seed, data.fold or 0):
-        module = HyperSurvModule.from_datamodule(data, config)
+        module = HyperSurvModule.from_datamodule(data, config, start_from=start_from)
     with _quiet():
         trainer = L.Trainer(
             max_epochs=config.epochs,
@@ -164,16 +168,45 @@ def fit_model(
             default_root_dir=folder,
             **hardware.trainer_options(),
         )
-        trainer.fit(module, data, ckpt_path=last if last.is_file() else None, weights_only=True)
+        trainer.fit(module, data, ckpt_path=resume, weights_only=True)
+    if trainer.is_global_zero:
+        _finish(data, config, folder, hardware, baselines)
+    if processes() > 1:
+        trainer.strategy.barrier()
+    return path
+
+
+def _resumable(last: Path) -> Path | None:
+    """The checkpoint to go on from. A damaged one costs its fold's epochs, and nothing else."""
+    if not last.is_file():
+        return None
+    try:
+        checkpoint.verify(last)
+    except InputError:
+        warn(f"{last} is damaged, so this model is trained from its start.")
+        return None
+    return last
+
+
+def _finish(
+    data: CohortDataModule,
+    config: HyperSurvConfig,
+    folder: Path,
+    hardware: Hardware,
+    baselines: bool,
+) -> None:
+    """Turn the last checkpoint into the finished model."""
+    path, last = folder / MODEL_FILE, folder / LAST_FILE
     saved = checkpoint.read_checkpoint(last)
     network = HyperSurvNetwork.load(saved).to(hardware.device())
     inputs, patients = network.inputs, data.train_patients + data.val_patients
     if data.val_patients:
-        inputs.fit_linear(patients, joint=inputs.joint is not None)
+        network.refit_linear(patients)
     with hardware.autocast():
+        network.fit_baseline(patients)
         curves, cohort = predict_curves(network, patients), inputs.outcomes(patients)[2]
         risk = curve_risk(predict_curves(network, data.test_patients), inputs.edges)
-    recorded = saved["callbacks"][recorder.state_key]
+    recorded = saved["callbacks"][_Recorder.__qualname__]
     recorded["history"][-1] |= _by_cohort(network, data.test_patients, risk)
     medians = [np.median(curves[cohort == index], axis=0) for index in range(len(inputs.cohorts))]
     frozen = Frozen(
@@ -182,9 +215,9 @@ def fit_model(
         held_out=[str(patient.id) for patient in data.test_patients],
         **recorded,
     )
-    saved[checkpoint.KEY] |= checkpoint.make_record(config, inputs) | {"study": frozen.model_dump()}
+    saved[checkpoint.KEY] |= network.record() | {"study": frozen.model_dump()}
+    saved["state_dict"] = network.cpu().state_dict(prefix="network.")
     for_resuming = ("optimizer_states", "lr_schedulers", "callbacks")
     with replacing(path) as scratch:
         torch.save({key: x for key, x in saved.items() if key not in for_resuming}, scratch)
     last.unlink()
-    return path

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hypersurv.core.origin import DAYS
-from hypersurv.core.patient import MODALITIES, Patient, keep_modalities
+from hypersurv.core.patient import Patient
 from hypersurv.functional.curves import curve_at
 from hypersurv.studies.survival.ensemble import Ensemble
 
@@ -31,8 +31,11 @@ class Predictions:
 
 def predict_table(ensemble: Ensemble, patients: Sequence[Patient], spread: bool) -> Predictions:
     """Each patient's risk, risk group, modalities used, and survival at 1, 3 and 5 years."""
+    return _tabulate(ensemble, patients, ensemble.blend(ensemble.scores(patients, (), spread)[0]))
+
+
+def _tabulate(ensemble: Ensemble, patients: Sequence[Patient], curves: Tensor) -> Predictions:
     inputs = ensemble.inputs
-    curves = ensemble.curves(patients, spread)
     table = pd.DataFrame({"patient_id": [str(patient.id) for patient in patients]})
     if all(patient.time is not None for patient in patients):
         time, event, _ = inputs.outcomes(patients)
@@ -53,26 +56,21 @@ def predict_and_compare(
     ensemble: Ensemble, patients: Sequence[Patient], fold: int, masking: bool, spread: bool = False
 ) -> Predictions:
     """Held-out patients' predictions, with every risk that theirs is compared with."""
-    predictions = predict_table(ensemble, patients, spread)
+    known = ensemble.inputs.modalities if masking else []
+    sizes = range(1, len(known) + 1)
+    subsets = [subset for size in sizes for subset in itertools.combinations(known, size)]
+    scores, *masked = ensemble.scores(patients, subsets, spread)
+    predictions = _tabulate(ensemble, patients, ensemble.blend(scores))
     predictions.table.insert(1, "fold", fold)
-    predictions.table = predictions.table.join(_other_risks(ensemble, patients, masking))
-    return predictions
-
-
-def _other_risks(ensemble: Ensemble, patients: Sequence[Patient], masking: bool) -> pd.DataFrame:
-    """The baselines' risks, each branch's alone, and on request each subset of the modalities'."""
     members = [baselines.risks(patients) for baselines in ensemble.baselines]
     columns = {
         BASELINE + name: np.mean([risks[name] for risks in members if name in risks], axis=0)
         for name in (members[0] if members else ())
     }
-    if ensemble.inputs.joint:
-        for name, share in (("network", 0.0), ("linear", 1.0)):
-            with ensemble.branch(share):
-                columns[BRANCH + name] = ensemble.risk(ensemble.curves(patients))
-    known = [name for name in MODALITIES if getattr(ensemble.inputs, name)] if masking else []
-    for size in range(1, len(known) + 1):
-        for subset in itertools.combinations(known, size):
-            masked = [keep_modalities(patient, subset) for patient in patients]
-            columns[MASKED + "+".join(subset)] = ensemble.risk(ensemble.curves(masked))
-    return pd.DataFrame(columns, index=range(len(patients)))
+    if ensemble.networks[0].linear.joint:
+        for name, share in (("network", 1.0), ("linear", 0.0)):
+            columns[BRANCH + name] = ensemble.risk(ensemble.blend(scores, share))
+    for subset, own in zip(subsets, masked, strict=True):
+        columns[MASKED + "+".join(subset)] = ensemble.risk(ensemble.blend(own))
+    predictions.table = predictions.table.join(pd.DataFrame(columns, index=range(len(patients))))
+    return predictions

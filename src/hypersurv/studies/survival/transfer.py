@@ -11,10 +11,11 @@ from torch import Tensor
 from hypersurv.core.columns import normal
 from hypersurv.core.errors import InputError, listing, suggestion, warn
 from hypersurv.core.origin import UNKNOWN, GenePanel
-from hypersurv.core.patient import MODALITIES, Patient
+from hypersurv.core.patient import Patient
 from hypersurv.data.cohort import Cohort
-from hypersurv.inputs.covariates import cell_of
-from hypersurv.inputs.genes import match_genes, rank_share
+from hypersurv.preprocessing.base import of_cohort
+from hypersurv.preprocessing.covariates import cell_of
+from hypersurv.preprocessing.genes import match_genes, rank_share
 from hypersurv.studies.survival.ensemble import Ensemble
 
 _FEWEST_TO_RESCALE = 30
@@ -49,7 +50,7 @@ def adapt(
         if used and UNKNOWN in (theirs, inputs.encoders[kind]):
             warn(f"The {kind}' encoder is not named on both sides, so it cannot be checked.")
     _check_covariates(cohort, ensemble)
-    usable = [kind for kind in MODALITIES if getattr(inputs, kind)]
+    usable = inputs.modalities
     if not (inputs.covariates or any(cohort.has(kind).any() for kind in usable)):
         raise InputError(f"The model reads {listing(usable)}, and {cohort.path} has none of them.")
     return [replace(patient, cohort=name) for patient in cohort.patients], record
@@ -72,7 +73,7 @@ def _align_genes(
     assert used is not None
     # The baselines also know the genes in no group.
     genes = next((b.inputs.genes for b in ensemble.baselines if b.inputs.genes), used)
-    offered, knots = cohort.panel.names, genes.knots[index]
+    offered, knots = cohort.panel.names, of_cohort(genes.knots, index)
     source = match_genes(genes.names, offered).masked_fill(knots[:, 0].isnan(), -1)
     record = {
         "matched": int((match_genes(used.measured, offered) >= 0).sum()),

@@ -1,5 +1,0 @@
-"""What is fitted on the training patients before the network trains: scalers and linear models.
-
-All of it lives on the CPU, outside the network's ``state_dict``, so that no precision setting
-rounds it and no strategy broadcasts it. Checkpoints keep it as plain tensors, lists and text.
-"""

@@ -1,0 +1,1 @@
+"""The ridge Cox models that stand beside a network."""

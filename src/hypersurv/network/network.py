@@ -1,0 +1,417 @@
+"""The whole predictor as a plain ``nn.Module``."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from hypersurv.core.batch import Batch, collate
+from hypersurv.core.compiling import eager, eager_frame
+from hypersurv.core.config import EDITABLE, HyperSurvConfig, built_with
+from hypersurv.core.errors import InputError, listing
+from hypersurv.core.features import Outcomes, Widths
+from hypersurv.core.files import replacing
+from hypersurv.core.patient import Patient, in_chunks, listed, patient_number
+from hypersurv.core.processes import processes
+from hypersurv.core.registry import MODELS
+from hypersurv.functional.bss import smooth_bss_loss
+from hypersurv.functional.curves import curve_risk
+from hypersurv.linear.branch import LinearBranch
+from hypersurv.losses.base import SurvivalLoss
+from hypersurv.models.base import make_model
+from hypersurv.network import checkpoint, distributed, packs, pretrained
+from hypersurv.network.hazard import Hazard, Scores
+from hypersurv.network.objective import check_batch_size, survival_loss, to_scores
+from hypersurv.network.output import Output
+from hypersurv.network.parts import Pack, plan_packs, token_budget
+from hypersurv.network.prepared import Prepared
+from hypersurv.network.preparer import Preparer
+from hypersurv.preprocessing.fitted import Inputs, usable_modalities
+from hypersurv.preprocessing.roster import Fingerprint, Roster
+
+T = TypeVar("T")
+Patients = Batch | Sequence[Patient]
+
+
+class HyperSurvNetwork(nn.Module):
+    """A model, with the preprocessing, linear models and baseline hazard that were fitted for it.
+
+    Make one with :meth:`from_patients` or :meth:`load`. In evaluation mode a patient's prediction
+    covers every patch, and depends on nothing but that patient.
+
+    Attributes:
+        config: Its settings. Those that decided its shape can no longer be changed.
+        model: The :class:`Model`.
+    """
+
+    def __init__(self, config: HyperSurvConfig, inputs: Inputs, linear: LinearBranch) -> None:
+        super().__init__()
+        self.config, self.inputs, self.linear = config.for_network(), inputs, linear
+        self.roster = Roster()
+        self._built_with = config.model_copy(deep=True)
+        self.survival_loss = SurvivalLoss(config.loss, self.config)
+        learnt = self.survival_loss.learns_hazards
+        outputs = len(inputs.edges) if learnt and not config.proportional else 1
+        outputs += linear.auxiliary is not None
+        self.padder = packs.Padder(inputs)
+        self.model = make_model(config.model, inputs.widths, outputs, self.config)
+        self.hazard = Hazard(inputs, learnt, config.unvalidated_share)
+
+    @classmethod
+    def from_patients(
+        cls,
+        patients: Iterable[Patient],
+        config: HyperSurvConfig | None = None,
+        start_from: "str | Path | HyperSurvNetwork | None" = None,
+    ) -> Self:
+        """A new network, with bins, scalers and the linear branch fitted on training patients.
+
+        Args:
+            patients: The training patients, as a list or a ``Dataset``.
+            config: The settings. The default is ``HyperSurvConfig()``, or ``start_from``'s.
+            start_from: A checkpoint, a ``train`` folder or a network to fine-tune. What matches
+                by name is carried over.
+        """
+        earlier = cls.load(start_from) if isinstance(start_from, str | Path) else start_from
+        config = config or (earlier.config if earlier else HyperSurvConfig())
+        patients = listed(patients)
+        modalities = usable_modalities(patients, config, MODELS.find(config.model).modalities)
+        inputs = Inputs.fit(patients, config, modalities)
+        carried = pretrained.Carried(earlier.inputs, inputs) if earlier else None
+        prior = carried.linear_weights(earlier.linear) if earlier and carried else None
+        linear = LinearBranch.fit(inputs, patients, config, config.linear_weight != 0, prior)
+        network = cls(config, inputs, linear)
+        network.roster.add(network.fingerprints(patients))
+        if earlier and carried:
+            carried.copy_weights(earlier.model, network.model, linear.trust)
+            network.roster.merge(earlier.roster.table())
+        return network
+
+    @classmethod
+    def check(cls, patients: Sequence[Patient], config: HyperSurvConfig) -> None:
+        """Raise what :meth:`from_patients` would for a wrong config, at a fraction of its cost."""
+        modalities = usable_modalities(patients, config, MODELS.find(config.model).modalities)
+        clinical = Inputs.fit(patients, config, []) if config.covariates else None
+        # One patient for each modality in each cohort is enough to give the model its shape.
+        chosen = {(p.cohort, name): p for p in patients for name in p.modalities}
+        few = list(chosen.values()) if modalities else list(patients)
+        plain = config.model_copy(update={"covariates": [], "auxiliary": []})
+        inputs = Inputs.fit(few, plain, modalities) if modalities else clinical
+        assert inputs is not None
+        with torch.random.fork_rng(devices=[]):
+            network = cls(config, inputs, LinearBranch())
+        check_batch_size(network.survival_loss, config.batch_size)
+
+    @classmethod
+    def load(cls, source: str | Path | Mapping[str, Any]) -> Self:
+        """The network of a Lightning checkpoint or of :meth:`save`, in evaluation mode.
+
+        Args:
+            source: The file, a ``train`` folder, or a checkpoint that is already loaded.
+        """
+        saved = source if isinstance(source, Mapping) else checkpoint.read_checkpoint(source)
+        saved = checkpoint.upgraded(saved)
+        with torch.random.fork_rng(devices=[]):
+            network = cls(*checkpoint.open_record(saved))
+        weights = {k: x for k, x in saved["state_dict"].items() if k.startswith("network.")}
+        network.load_state_dict({k.removeprefix("network."): x for k, x in weights.items()})
+        return network.eval()
+
+    def save(self, path: str | Path) -> None:
+        """Write the weights with the config and fitted inputs, which ``state_dict`` lacks.
+
+        Args:
+            path: The file to write.
+        """
+        with replacing(Path(path)) as scratch:
+            weights = self.state_dict(prefix="network.")
+            torch.save({checkpoint.KEY: self.record(), "state_dict": weights}, scratch)
+
+    def record(self) -> dict[str, Any]:
+        """What a checkpoint holds beside the weights."""
+        self._check_config()
+        return checkpoint.make_record(self.config, self.inputs, self.linear)
+
+    def adopt(self, loaded: "HyperSurvNetwork") -> "HyperSurvNetwork":
+        """The network to go on with, when a checkpoint's is loaded in this one's place.
+
+        It is this one if they are built alike, so that hooks and frozen weights stay. Either way
+        it has the checkpoint's fitted parts and patients, and the training settings stated here.
+        """
+        keys = [key for key in vars(self.config) if key not in EDITABLE]
+        alike = all(getattr(self.config, key) == getattr(loaded.config, key) for key in keys)
+        if not alike or _shapes(self) != _shapes(loaded):
+            stated = (EDITABLE - {"linear_weight", "micro_batch"}) & self.config.model_fields_set
+            loaded.config.take(self.config, stated)
+            return loaded.to(self.hazard.share.device)
+        self.inputs, self.linear, self.roster = loaded.inputs, loaded.linear, loaded.roster
+        for own, theirs in zip(self.buffers(), loaded.buffers(), strict=True):
+            own.copy_(theirs)
+        return self
+
+    def get_extra_state(self) -> Tensor:
+        return self.roster.table()
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.roster.merge(state)
+
+    @property
+    def network_share(self) -> float:
+        """The model's share of a prediction. The rest is the linear branch's."""
+        return float(self.share())
+
+    def share(self) -> Tensor | float:
+        """The same, without waiting for the device."""
+        if self.linear.joint is None:
+            return 1.0
+        stated = self.config.linear_weight
+        return self.hazard.share if stated is None else 1 - stated
+
+    def collator(self, training: bool = False) -> Preparer:
+        """A ``collate_fn`` that prepares this network's tensors, in the loader's workers.
+
+        Args:
+            training: Whether the loader is for training, which samples patches.
+        """
+        parts = self.model.micro_batches
+        return Preparer(self.inputs, self.linear, self.config, parts, training)
+
+    def fingerprints(self, patients: Iterable[Patient]) -> list[Fingerprint]:
+        """What the roster knows patients by."""
+        return [Fingerprint.of(patient, self.inputs.slides is not None) for patient in patients]
+
+    def seen(self, patients: Sequence[Patient], trained_only: bool = False) -> list[bool]:
+        """Which patients this network, or one that it started from, was fitted on.
+
+        Args:
+            patients: Any patients. Another with the same identifier and other data is not seen.
+            trained_only: Whether to leave out the validation patients.
+        """
+        numbers = self.roster.numbers
+        rows = [
+            row for row, patient in enumerate(patients) if patient_number(patient.id) in numbers
+        ]
+        known = self.roster.knows(self.fingerprints(patients[row] for row in rows), trained_only)
+        found = dict(zip(rows, known, strict=True))
+        return [found.get(row, False) for row in range(len(patients))]
+
+    def refit_linear(self, patients: Sequence[Patient], fitted: LinearBranch | None = None) -> None:
+        """Fit the linear models again on more patients, or take ones that were ``fitted`` so."""
+        joint, earlier = self.linear.joint is not None, self.linear.earlier
+        self.linear = fitted or LinearBranch.fit(self.inputs, patients, self.config, joint, earlier)
+        self.roster.add(self.fingerprints(patients))
+
+    def fit_baseline(self, patients: Iterable[Patient]) -> None:
+        """Fit Breslow's baseline hazard, if the loss is one on ``risk``. A Trainer does this for you.
+
+        Args:
+            patients: The training patients.
+        """
+        if not self.survival_loss.learns_hazards:
+            patients = listed(patients)
+            chunks = [self.scores(chunk).blended(self.share()) for chunk in in_chunks(patients)]
+            time, event, cohort = self.inputs.outcomes(patients)
+            self.hazard.fit_breslow(torch.cat(chunks).cpu(), Outcomes(time, event, time, cohort))
+
+    def scores(self, batch: Patients) -> Scores:
+        """Scores as in evaluation mode, without gradients. They give curves at any share."""
+        modes = {module: module.training for module in self.modules()}
+        try:
+            with torch.no_grad():
+                prepared = self.eval().prepare(batch)
+                return self._scores(prepared, self._run_all(prepared))[0]
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+    @eager_frame
+    def forward(self, batch: Patients, *, loss_scale: float = 1.0) -> Output:
+        """Predict, and give the loss if the patients have outcomes.
+
+        Args:
+            batch: A :class:`Batch`, or a list of patients.
+            loss_scale: Has no effect. A ``GradScaler`` works as with any module.
+        """
+        prepared = self.prepare(batch)
+        return self._output(batch, prepared, self._run_all(prepared))
+
+    def observe(self, patients: Iterable[Patient]) -> Tensor:
+        """``(n, width)`` slide embeddings, computed without the other modalities.
+
+        Args:
+            patients: A :class:`Batch` or any patients. Those without slides get zeros.
+        """
+        batch = patients if isinstance(patients, Batch) else list(patients)
+        prepared = self.prepare(batch)
+        observed = self.observe_prepared(prepared)
+        if observed is None and prepared.layout.parts[0].tokens["slides"]:
+            raise InputError(f"The model {self.config.model!r} gives no embedding to observe.")
+        return (
+            self.padder.mean.new_zeros(len(batch), self.config.dim)
+            if observed is None
+            else observed
+        )
+
+    @eager
+    def observe_prepared(self, prepared: Prepared) -> Tensor | None:
+        """The same from prepared tensors; ``None`` without any slide, or without an embedding."""
+
+        def observe(parts: slice) -> Tensor | None:
+            return self.model.observe(self.padder(prepared, parts, ["slides"]))
+
+        found = [self._call(pack, observe) for pack in self._packs(prepared, ["slides"])]
+        pieces = [piece for piece in found if piece is not None]
+        if not pieces:
+            return None
+        rows = torch.cat(pieces).to(self.padder.mean.dtype)
+        owner, weight = prepared.owner[: len(rows)], prepared.weight[: len(rows), None]
+        total = rows.new_zeros(len(prepared.outcomes.time), rows.shape[1])
+        return total.index_add(0, owner, rows * weight.to(rows.dtype))
+
+    @eager
+    def prepare(self, batch: Patients) -> Prepared:
+        """A batch's tensors on this network's device. Raw patients are prepared here."""
+        self._check_config()
+        batch = batch if isinstance(batch, Batch) else collate(batch)
+        preparer = self.collator(self.training)
+        prepared: Prepared | None = batch.prepared_by(preparer.key)
+        if prepared is None:
+            prepared = preparer.prepare(batch.patients)
+        return prepared.to(self.hazard.share.device)
+
+    def _check_config(self) -> None:
+        for key, value in vars(self._built_with).items():
+            if key not in EDITABLE and getattr(self.config, key) != value:
+                raise built_with(key)
+        if (
+            self.linear.joint is None
+            and self.config.linear_weight != self._built_with.linear_weight
+        ):
+            raise built_with("linear_weight")
+
+    @eager
+    def _packs(self, prepared: Prepared, modalities: Iterable[str]) -> list[Pack]:
+        widths: Widths = self.model.widths
+        budget = token_budget(self.config, widths, self.hazard.share.device)
+        return plan_packs(prepared.layout.sizes(list(modalities)), budget)
+
+    @eager_frame
+    def _call(self, pack: Pack, function: Callable[..., T], *arguments: Any) -> T:
+        if pack.recomputed and torch.is_grad_enabled():
+            return packs.recomputed(function, self.model, *arguments, pack.parts)
+        return function(*arguments, pack.parts)
+
+    @eager_frame
+    def _run(self, prepared: Prepared, parts: slice) -> packs.PackResult:
+        answer = self.model(self.padder(prepared, parts, prepared.streams))
+        return packs.summarise(answer, self.model, prepared, parts, self.padder.mean.dtype)
+
+    @eager_frame
+    def _run_all(self, prepared: Prepared) -> list[packs.PackResult]:
+        results = []
+        for pack in self._packs(prepared, prepared.streams):
+            results.append(self._call(pack, self._run, prepared))
+        return results
+
+    def _scores(
+        self, prepared: Prepared, results: list[packs.PackResult]
+    ) -> tuple[Scores, Tensor, packs.PackResult]:
+        blank = self.padder.mean.new_zeros(0, self.model.outputs)
+        result = packs.join(results, len(prepared.owner), blank)
+        outputs = result.scores
+        if self.training and (processes() > 1 or not results):
+            outputs = distributed.reaching(
+                outputs, [p for p in self.parameters() if p.requires_grad]
+            )
+        return *to_scores(outputs, prepared, self.linear.auxiliary is not None), result
+
+    @eager
+    def _output(
+        self, batch: Patients, prepared: Prepared, results: list[packs.PackResult]
+    ) -> Output:
+        scores, error, result = self._scores(prepared, results)
+        share, edges = 1.0 if self.training else self.share(), self.hazard.edges
+        with torch.autocast(edges.device.type, enabled=False):
+            survival = self.hazard.survival(scores, share)
+        output = Output(curve_risk(survival, edges), survival, edges, stats=result.stats)
+        output.scores = scores
+        if result.embedding is not None:
+            output.embedding = scores.by_patient(result.embedding)
+        if prepared.layout.scored:
+            terms = self._terms(prepared, scores, error, result, share)
+            weights = self._weights()
+            total = torch.stack([weights.get(name, 1.0) * x for name, x in terms.items()]).sum(
+                dim=0
+            )
+            output.loss = total.mean()
+            output.terms = {
+                name: x.detach().float() for name, x in (terms | {"loss": total}).items()
+            }
+        if self.training:
+            self.roster.add_new(prepared.layout.fingerprints if prepared.layout.scored else ())
+            running = distributed.summed(result.running)
+            with torch.no_grad():
+                self.model.update({name: x.to(edges.device) for name, x in running.items()})
+        elif not output.risk.isfinite().all():
+            finite = output.risk.isfinite().tolist()
+            names = listing(p.id for p, ok in zip(batch, finite, strict=True) if not ok)
+            raise InputError(f"The prediction is NaN for {names}. Check their features, and lr.")
+        return output
+
+    def _terms(
+        self,
+        prepared: Prepared,
+        scores: Scores,
+        error: Tensor,
+        result: packs.PackResult,
+        share: Tensor | float,
+    ) -> dict[str, Tensor]:
+        """Each patient's unweighted loss terms."""
+        loss, guesses = self.survival_loss, self.linear.auxiliary is not None
+        if taken := {"loss", "bss", "auxiliary", "unimodal", loss.name} & result.losses.keys():
+            raise InputError(f"A plug-in's loss is named {listing(taken)}, which is taken.")
+        with torch.autocast(error.device.type, enabled=False):
+            terms = {loss.name: survival_loss(loss, self.hazard, scores, prepared.outcomes, share)}
+            if guesses:
+                terms["auxiliary"] = scores.by_patient(error)
+            if self.training and self.config.unimodal_weight:
+                terms |= self._head_terms(prepared, result)
+        terms |= {name: scores.by_patient(values) for name, values in result.losses.items()}
+        if self.training and self.config.bss_weight:
+            terms["bss"] = self._bss_loss(prepared).expand(len(scores.offset))
+        return terms
+
+    def _head_terms(self, prepared: Prepared, result: packs.PackResult) -> dict[str, Tensor]:
+        """The survival loss of the model's further heads, as one term."""
+        loss, names, losses = self.survival_loss, sorted(result.heads), []
+        if not loss.separable and processes() > 1:  # All must exchange the same heads.
+            names = sorted(distributed.summed(dict.fromkeys(names, torch.zeros(()))))
+        for name in names:
+            outputs = result.heads.get(name, torch.zeros_like(result.scores))
+            scores, error = to_scores(outputs, prepared, self.linear.auxiliary is not None)
+            own = survival_loss(loss, self.hazard, scores, prepared.outcomes, 1.0)
+            present: Tensor | float = 1.0
+            if name in prepared.streams:
+                present = scores.by_patient((prepared.streams[name].lengths > 0).to(own.dtype))
+            auxiliary = self.config.auxiliary_weight * scores.by_patient(error) * present
+            losses.append((own * present if loss.separable else own) + auxiliary)
+        return {"unimodal": torch.stack(losses).sum(dim=0)} if losses else {}
+
+    def _bss_loss(self, prepared: Prepared) -> Tensor:
+        observed = self.observe_prepared(prepared) if len(prepared.paired) else None
+        if observed is None:
+            return self.padder.mean.new_zeros(())
+        k, temperature = self.config.bss_k, self.config.bss_temperature
+        return smooth_bss_loss(observed[prepared.paired], prepared.reference, k, temperature)
+
+    def _weights(self) -> dict[str, float]:
+        config = self.config
+        own = {"unimodal": config.unimodal_weight, "auxiliary": config.auxiliary_weight}
+        return {**self.model.loss_weights(), **config.loss_weights, **own, "bss": config.bss_weight}
+
+
+def _shapes(network: HyperSurvNetwork) -> list[Any]:
+    tensors = (*network.named_parameters(), *network.named_buffers())
+    return [network.linear.joint is None, *((name, tensor.shape) for name, tensor in tensors)]

@@ -1,0 +1,54 @@
+"""Pooling each modality's tokens, whatever the pooling."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from hypersurv.core.errors import InputError
+from hypersurv.core.registry import takes
+from hypersurv.core.tokens import Tokens, with_one_real
+
+
+class Readout(NamedTuple):
+    """What pooling makes of the tokens.
+
+    Attributes:
+        pooled: ``(B, modalities, d)`` a vector for each modality, zero where it is absent.
+        scores: By modality's code, ``(B, n)`` scores that rank its tokens; −inf at masked places.
+        attended: Whether the scores' softmax is what the pooling weighted the tokens by.
+    """
+
+    pooled: Tensor
+    scores: dict[int, Tensor]
+    attended: bool
+
+    def attention(self, names: Sequence[str]) -> dict[str, Tensor]:
+        """Those weights by the modalities' names; nothing if the pooling gave no scores."""
+        scores = self.scores.items() if self.attended else ()
+        return {names[kind]: x.detach().softmax(dim=1).nan_to_num(0) for kind, x in scores}
+
+
+class ModalityPooling(nn.ModuleList):
+    """One pooling for each modality, in the order of their codes."""
+
+    def __init__(self, poolings: Iterable[nn.Module]) -> None:
+        super().__init__(poolings)
+        self.with_context = takes(self[0].forward, "context")
+
+    def forward(self, tokens: Tokens) -> Readout:
+        blank = tokens.values.new_zeros(len(tokens.values), tokens.values.shape[-1])
+        pooled, scores, attended = [blank] * len(self), {}, True
+        for kind, values, mask in tokens.split():
+            context = {"context": tokens.without(kind)} if self.with_context else {}
+            result = self[kind](values, with_one_real(mask) if tokens.padded else mask, **context)
+            vector, own = result if isinstance(result, tuple) else (result, None)
+            if vector.shape != blank.shape:
+                shapes = f"{tuple(blank.shape)}, not {tuple(vector.shape)}"
+                raise InputError(f"A pooling must return shape (B, d), here {shapes}.")
+            pooled[kind] = torch.where(mask.any(dim=1, keepdim=True), vector.to(blank.dtype), 0)
+            if own is None:
+                own, attended = torch.cosine_similarity(values, vector[:, None], dim=-1), False
+            scores[kind] = own.float().masked_fill(~mask, -torch.inf)
+        return Readout(torch.stack(pooled, dim=1), scores, attended)
