@@ -1,6 +1,6 @@
 """How fast `extract` reads tiles, with and without workers.
 
-python benchmarks/tiles.py SLIDE [--tiles 1024] [--workers 2]
+python benchmarks/tiles.py SLIDE [--tiles 512] [--workers 2]
 """
 
 import argparse
@@ -23,7 +23,7 @@ def read(slide, corners, workers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("slide", type=Path)
-    parser.add_argument("--tiles", type=int, default=1024)
+    parser.add_argument("--tiles", type=int, default=512)
     parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
     rows = []

@@ -102,6 +102,11 @@ def test_workers_read_the_slides_own_pixels_in_order(real, workers):
     assert torch.equal(tiles, expected)
 
 
+def test_what_was_not_scanned_is_white(painted):
+    (tiles,) = WholeSlide(Path("a.tif"), 224, 20, 0.5).tiles(np.array([[9000, 9000]]), 1)
+    assert tiles.min() == 1
+
+
 def test_tiles_are_read_while_the_model_runs(painted, monkeypatch):
     reads, read = threading.Semaphore(0), openslide.ImageSlide.read_region
 

@@ -119,8 +119,8 @@ class WholeSlide:
         tiles = np.empty((len(corners), self.tile, self.tile, 3), np.float32)
         for row, corner in enumerate(corners.tolist()):
             region = self.image.read_region(corner, level, (side, side))
-            white = Image.new("RGBA", region.size, "white")
-            tile = Image.alpha_composite(white, region).convert("RGB")
+            tile = Image.new("RGB", region.size, "white")
+            tile.paste(region, mask=region)  # Unscanned parts are transparent.
             tile = tile.resize((self.tile, self.tile), Image.Resampling.LANCZOS)
             np.divide(np.asarray(tile), np.float32(255), out=tiles[row])
         return torch.from_numpy(tiles).permute(0, 3, 1, 2)
