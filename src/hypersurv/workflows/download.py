@@ -79,19 +79,9 @@ def download(
             prepared = publisher.prepare(name, Path(scratch))
             if prepared.genes and "gene-sets" in needed:
                 _add_groups(prepared, needed["gene-sets"], files)
-            used = {
-                source: files.hashes[source] for source in needed.values() if source in files.hashes
-            }
-            hashes = {source.name: sha256 for source, sha256 in used.items()}
-            if earlier[name] and hashes.items() <= earlier[name].items():
-                log.info("It is already built.")
-            else:
-                completes = bool(earlier[name]) and hashes.items() > earlier[name].items()
-                options = {"text_encoder": text_encoder, "device": device}
-                build(
-                    paths[name], **prepared.arguments, **options, overwrite=overwrite or completes
-                )
-                _write_record(paths[name], used, text_encoder, prepared.notes)
+            prepared.arguments |= {"text_encoder": text_encoder, "device": device}
+            used = {s: files.hashes[s] for s in needed.values() if s in files.hashes}
+            _build_unless_done(paths[name], prepared, used, earlier[name], overwrite)
         failed = [source for source in needed.values() if source in files.problems]
         missing = {s.name: files.problems[s] for s in failed if s.name not in earlier[name]}
         summaries[name] = inspect(paths[name]) | {"path": str(paths[name]), "missing": missing}
@@ -124,13 +114,28 @@ def _add_groups(prepared: Prepared, source: Source, files: Files) -> None:
         prepared.arguments["gene_groups"] = local_path(source)
 
 
+def _build_unless_done(
+    store: Path,
+    prepared: Prepared,
+    used: Mapping[Source, str],
+    earlier: Mapping[str, str],
+    overwrite: bool,
+) -> None:
+    """An earlier store is replaced unasked only by one that has all its sources and more."""
+    hashes = {source.name: sha256 for source, sha256 in used.items()}
+    if hashes.items() <= earlier.items():
+        log.info("It is already built.")
+        return
+    completes = bool(earlier) and hashes.items() > earlier.items()
+    build(store, **prepared.arguments, overwrite=overwrite or completes)
+    _write_record(store, prepared, used)
+
+
 def _record_path(store: Path) -> Path:
     return store.with_suffix(".sources.json")
 
 
-def _write_record(
-    store: Path, used: Mapping[Source, str], text_encoder: str, notes: Mapping[str, Any]
-) -> None:
+def _write_record(store: Path, prepared: Prepared, used: Mapping[Source, str]) -> None:
     sources = {
         source.name: {
             "address": source.shown,
@@ -140,9 +145,9 @@ def _write_record(
         }
         for source, sha256 in used.items()
     }
-    record = {"sources": sources, **notes, "fingerprint": Store(store).fingerprint().hex()}
+    record = {"sources": sources, **prepared.notes, "fingerprint": Store(store).fingerprint().hex()}
     if "reports" in sources:
-        record["text_encoder"] = text_encoder
+        record["text_encoder"] = prepared.arguments["text_encoder"]
     write_json(_record_path(store), record)
 
 

@@ -1,5 +1,6 @@
 """The clean files that ``build`` is given, whoever published the data."""
 
+import gzip
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,6 @@ import pandas as pd
 from hypersurv.core.columns import is_missing
 from hypersurv.core.errors import InputError, listing
 from hypersurv.core.files import write_csv
-from hypersurv.data.readers.tables import open_file
 
 _GENE_COLUMNS = ("sample", "Hugo_Symbol", "Entrez_Gene_Id")
 
@@ -52,9 +52,13 @@ class Prepared:
         """
         path = self.folder / "genes.tsv"
         genes = []
-        with open_file(source) as lines, path.open("w", encoding="utf-8") as out:
+        opener = gzip.open if source.suffix == ".gz" else open
+        with (
+            opener(source, "rt", encoding="utf-8-sig") as lines,
+            path.open("w", encoding="utf-8") as out,
+        ):
             kept = (line for line in lines if line.strip() and not line.startswith("#"))
-            rows = (line.rstrip("\r\n").split("\t") for line in kept)
+            rows = (line.rstrip("\n").split("\t") for line in kept)
             header = [name.strip() for name in next(rows, [])]
             labels = [header.index(name) for name in _GENE_COLUMNS if name in header] or [0]
             chosen = {p: sample for p, sample in choose(header).items() if p in self.patients}
