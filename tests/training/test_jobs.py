@@ -102,7 +102,6 @@ def test_a_wrong_cluster_option_is_named():
 
 
 @pytest.mark.slow
-@pytest.mark.skip(reason="fit_model must finish on the first rank alone")
 def test_two_nodes_under_torchrun_train_one_model_and_write_it_once(other_store, serial):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -9,7 +9,8 @@ import zarr
 from helpers import QUICK, QUICK_FLAGS, cli
 from sksurv.metrics import concordance_index_censored
 
-from hypersurv import HyperSurvModule, workflows
+from hypersurv import HyperSurvModule, HyperSurvNetwork, workflows
+from hypersurv.workflows.cv import make_plan
 
 CPU = workflows.Hardware("cpu")
 
@@ -113,3 +114,28 @@ def test_a_mistake_exits_2_and_writes_nothing(store, flags, cause):
 
 def test_results_are_not_overwritten_unasked(store, run):
     assert "--overwrite" in cli("cv", store, "--out", run, code=2)
+
+
+def test_the_networks_share_is_recorded_and_said(run):
+    share = json.loads((run / "metrics.json").read_text())["network_share"]
+    networks = [HyperSurvNetwork.load(run / f"fold_{fold}/model.ckpt") for fold in range(3)]
+    assert list(share["folds"].values()) == pytest.approx([x.network_share for x in networks])
+    assert f"counts for {share['mean']:.0%} of a prediction" in (run / "report.html").read_text()
+
+
+def test_the_folds_have_a_seed_of_their_own(store):
+    def patients(**seeds):
+        data = make_plan(store, folds=3, val_fraction=0.2, **seeds).data(0)
+        return [{p.id for p in own} for own in (data.test_patients, data.val_patients)]
+
+    usual, reseeded = patients(seed=4), patients(seed=5, fold_seed=4)
+    assert usual[0] == reseeded[0] != patients(seed=5)[0]
+    assert usual[1] != reseeded[1]
+
+
+def test_a_start_that_has_seen_the_patients_or_would_be_overwritten_is_refused(store, run):
+    start = "--start-from", run / "fold_0/model.ckpt", *QUICK_FLAGS
+    assert "fold_0" in cli("cv", store, "--out", "run", *start, code=2)
+    assert not Path("run").exists()
+    assert "start from" in cli("train", store, "--out", run, "--overwrite", *start, code=2)
+    assert (run / "fold_0/model.ckpt").exists()

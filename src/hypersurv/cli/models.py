@@ -83,6 +83,7 @@ def explain(**given: Any) -> None:
 
 
 @click.command()
+@options.plugin
 def experts() -> None:
     """List the registered experts, installed plug-ins included."""
     from hypersurv import list_experts
@@ -90,4 +91,16 @@ def experts() -> None:
     click.echo("\n".join(list_experts()))
 
 
-COMMANDS = [demo, cv, train, predict, evaluate, explain, experts]
+@click.command()
+@options.plugin
+def plugins() -> None:
+    """List the registered models, experts, poolings and losses."""
+    from hypersurv import list_experts, list_losses, list_models, list_poolings
+
+    kinds = {"models": list_models, "experts": list_experts}
+    kinds |= {"poolings": list_poolings, "losses": list_losses}
+    for kind, names in kinds.items():
+        click.echo(f"{kind}: {', '.join(names())}")
+
+
+COMMANDS = [demo, cv, train, predict, evaluate, explain, experts, plugins]

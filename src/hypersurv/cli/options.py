@@ -92,6 +92,21 @@ def seeds(default: int) -> Decorator:
     return click.option("--seeds", default=default, type=click.IntRange(1), help=text)
 
 
+def _load_plugins(ctx: click.Context, option: Any, paths: tuple[str, ...]) -> None:
+    if paths:
+        from hypersurv.core.registry import load_plugins
+
+        load_plugins(paths)
+
+
+plugin = click.option(
+    "--plugin",
+    multiple=True,
+    metavar="FILE.py",
+    expose_value=False,
+    callback=_load_plugins,
+    help="A file that registers experts, models, poolings or losses. Repeatable.",
+)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier results.")
 device = click.option("--device", help="Where the model runs, such as cpu; a GPU if there is one.")
 where = click.option(
@@ -119,6 +134,8 @@ fitting = together(
         metavar="KEY=VALUE",
         help="Change one setting. Repeatable.",
     ),
+    plugin,
+    click.option("--start-from", metavar="MODEL", help="A trained model to fine-tune."),
     click.option(
         "--seed",
         default=0,
@@ -155,6 +172,7 @@ scoring = together(
 transfer = together(
     click.argument("model"),
     click.argument("cohort"),
+    plugin,
     click.option(
         "--as-cohort", metavar="NAME", help="The training cohort that these patients are like."
     ),

@@ -55,6 +55,23 @@ def trial(**given: Any) -> None:
 
 @click.command()
 @options.fitting
+@options.listed("--models", "Registered models, by default all. The first is the reference.")
+@click.option("--published", is_flag=True, help="Give each model its paper's training settings.")
+@options.seeds(3)
+@options.folds
+@options.scoring
+@options.parallel
+def benchmark(models: list[str], **given: Any) -> None:
+    """Rank models on the same folds, beside the linear baselines."""
+    from hypersurv import workflows
+    from hypersurv.cli import display
+
+    workflows.benchmark(models=models or None, **given)
+    display.study(given["out"])
+
+
+@click.command()
+@options.fitting
 @options.seeds(1)
 @options.folds
 @options.parallel
@@ -122,4 +139,4 @@ def bss(**given: Any) -> None:
     display.say(f"The report is {given['out']}/report.html")
 
 
-COMMANDS = [compare, trial, ablate, sweep, bss]
+COMMANDS = [compare, trial, benchmark, ablate, sweep, bss]

@@ -1,12 +1,15 @@
 """A paragraph of methods for a manuscript, written from the records of runs."""
 
+import contextlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.errors import InputError
 from hypersurv.core.origin import UNKNOWN
 from hypersurv.core.patient import MODALITIES
+from hypersurv.core.registry import MODELS
 from hypersurv.studies.bootstrap import DRAWS
 
 Record = Mapping[str, Any]
@@ -15,6 +18,7 @@ _SOFTWARE = {"hypersurv": "hypersurv", "torch": "PyTorch", "lightning": "Lightni
 _SOFTWARE |= {"scikit-survival": "scikit-survival", "python": "Python"}
 _STATED = {"model", "epochs", "batch_size", "lr", "covariates"}
 """The settings that are given in words."""
+_SCIKIT_SURVIVAL = "Pölsterl 2020, scikit-survival, Journal of Machine Learning Research 21(212)"
 _C_INDEX = "Discrimination is Harrell's C-index (Harrell et al. 1982)"
 
 
@@ -33,7 +37,7 @@ def run_methods(record: Record) -> str:
         sentences.append(
             f"{_C_INDEX}{folds}, with a 95% interval from {DRAWS:,} resamples of the patients"
         )
-    return _paragraph([*sentences, _software(record)])
+    return _paragraph([*sentences, _software(record)]) + _citations([record])
 
 
 def study_methods(record: Record, runs: Mapping[str, Sequence[Record]]) -> str:
@@ -60,7 +64,7 @@ def study_methods(record: Record, runs: Mapping[str, Sequence[Record]]) -> str:
         "scatter between them (Obuchowski and Rockette 1995; Hillis 2007), and p-values are "
         "corrected for the number of methods (Holm 1979)"
     )
-    return _paragraph([*sentences, _software(record)])
+    return _paragraph([*sentences, _software(record)]) + _citations(records)
 
 
 def _data(records: Sequence[Record]) -> list[str]:
@@ -107,7 +111,9 @@ def _folds(records: Sequence[Record]) -> list[str]:
 
 def _training(record: Record, label: str = "") -> list[str]:
     config = record["config"]
-    subject = f"In “{label}”, {_model(record)}" if label else _model(record)
+    subject = (
+        f"In “{label}”, {_model(record)}" if label not in ("", _model(record)) else _model(record)
+    )
     if record["command"] == "evaluate":
         return [f"{subject}, trained on other patients, was applied as it was"]
     epochs = f"{config['epochs']} epoch{'s' if config['epochs'] > 1 else ''}"
@@ -138,15 +144,35 @@ def _change(label: str, record: Record, reference: Record) -> str:
         changes.insert(0, _model(record))
     if record.get("start_from") != reference.get("start_from"):
         changes.append("a start from a trained model" if record.get("start_from") else "no start")
-    return f"In “{label}” we used {', with '.join(filter(None, changes)) or 'the same settings'}"
+    used = ", with ".join(filter(None, changes)) or "the same settings"
+    if label == _model(record):
+        rest = used.removeprefix(label)
+        return f"{label} was trained likewise{rest.replace(', with', ', but with', 1)}"
+    return f"In “{label}” we used {used}"
 
 
 def _model(record: Record) -> str:
-    return str(record["config"]["model"])
+    name = record["config"]["model"]
+    try:
+        return str(MODELS.find(name).label)
+    except InputError:  # A plug-in that is not loaded here.
+        return str(name)
+
+
+def _citations(records: Sequence[Record]) -> str:
+    works = []
+    for name in dict.fromkeys(record["config"]["model"] for record in records):
+        with contextlib.suppress(InputError):
+            works.append(MODELS.find(name).citation.rstrip("."))
+    if any(record["command"] != "train" for record in records):
+        works.append(_SCIKIT_SURVIVAL)
+    cited = "; ".join(dict.fromkeys(filter(None, works)))
+    return f"\n\nTo cite: {cited}." if cited else ""
 
 
 def _defaults(model: str) -> dict[str, Any]:
-    return HyperSurvConfig.model_validate({"model": model}).model_dump(mode="json")
+    known = {"model": model} if model in MODELS.names() else {}
+    return HyperSurvConfig.model_validate(known).model_dump(mode="json")
 
 
 def _differences(config: Record, usual: Record, stated: set[str]) -> str:

@@ -2,6 +2,7 @@
 
 from hypersurv.training.hardware import Hardware
 from hypersurv.workflows.ablate import ablate
+from hypersurv.workflows.benchmark import benchmark
 from hypersurv.workflows.bss import bss
 from hypersurv.workflows.build import build
 from hypersurv.workflows.compare import compare
@@ -21,6 +22,7 @@ from hypersurv.workflows.trial import trial
 __all__ = [
     "Hardware",
     "ablate",
+    "benchmark",
     "bss",
     "build",
     "compare",

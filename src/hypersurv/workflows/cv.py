@@ -49,6 +49,7 @@ def cv(
     seed: int = 0,
     fold_seed: int | None = None,
     val_fraction: float = 0.1,
+    start_from: str | Path | None = None,
     endpoint: str | None = None,
     max_time: float | None = None,
     where: Sequence[str] = (),
@@ -73,6 +74,7 @@ def cv(
         seed: Decides the validation patients, the weights and the samples.
         fold_seed: Decides the drawn folds. The default is ``seed``.
         val_fraction: The share of each fold's training patients that is for validation.
+        start_from: A trained model to fine-tune, which must not have seen these patients.
         endpoint: Another outcome: a prefix such as ``"dss"``, or ``"TIME,EVENT"``.
         max_time: Censor follow-up at this time.
         where: Conditions that the patients must meet, such as ``"age>=60"``.
@@ -95,7 +97,9 @@ def cv(
         seed=seed,
         fold_seed=fold_seed,
         val_fraction=val_fraction,
+        start_from=start_from,
     )
+    plan.check_start_outside(out)
     check_columns(plan.cohorts, [*adjust, *by])
     hardware = hardware or Hardware()
     with run_folder(out, plan.recipe, overwrite) as folder:

@@ -2,19 +2,19 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from hypersurv.core.config import HyperSurvConfig
-from hypersurv.core.errors import InputError
+from hypersurv.core.errors import InputError, listing, warn
 from hypersurv.core.files import safe_name
 from hypersurv.core.settings import ConfigSource, resolve_config
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.datamodule import open_cohorts
 from hypersurv.studies.survival.comparison import Run
-from hypersurv.studies.survival.crossvalidation import Plan
+from hypersurv.studies.survival.crossvalidation import Plan, plugin_versions
 from hypersurv.training.hardware import Hardware
 from hypersurv.workflows.compare import read_runs
 from hypersurv.workflows.cv import Stores
@@ -49,6 +49,7 @@ class Grid:
         seed: int = 0,
         fold_seed: int | None = None,
         val_fraction: float = 0.1,
+        start_from: str | Path | None = None,
         endpoint: str | None = None,
         max_time: float | None = None,
         where: Sequence[str] = (),
@@ -75,6 +76,7 @@ class Grid:
             "disjoint": disjoint,
             "fold_seed": seed if fold_seed is None else fold_seed,
             "val_fraction": val_fraction,
+            "start_from": start_from,
         }
         self.tasks: dict[str, list[Task]] = {}
         self._by_recipe: dict[str, Task] = {}
@@ -88,13 +90,17 @@ class Grid:
         *,
         offset: int = 0,
         baselines: bool = False,
+        **changes: Any,
     ) -> None:
-        """Plan a method's seeds on one cohort. A run that is planned already is shared."""
+        """Plan a method's seeds on one cohort. A run that is planned already is shared.
+
+        ``offset`` is added to the seeds, and ``changes`` replace parts of the protocol.
+        """
         folder = safe_name(name.replace(" ", "-"))
         holder = self._folders.setdefault(folder.casefold(), name)
         if holder != name:
             raise InputError(f"{name!r} and {holder!r} would share a folder. Rename one of them.")
-        first = Plan([cohort], config, seed=self.seeds[0] + offset, **self.protocol)
+        first = Plan([cohort], config, seed=self.seeds[0] + offset, **self.protocol | changes)
         for place, seed in enumerate(self.seeds):
             plan = first.reseeded(seed + offset)
             path = self.out / folder / (f"{cohort.name}-seed{plan.seed}" if place else cohort.name)
@@ -122,6 +128,7 @@ class Grid:
     def run(self) -> Failures:
         """Finish every run that can be finished, and return the jobs that failed."""
         unfinished = [task for task in self._by_recipe.values() if not self._is_done(task)]
+        self._warn_of_edited_plugins(set(self._by_recipe.values()) - set(unfinished))
         for task in unfinished:
             with run_folder(task.path, task.plan.recipe, self.overwrite, reopen=True, finish=False):
                 pass
@@ -132,6 +139,17 @@ class Grid:
                 with run_folder(task.path, task.plan.recipe, overwrite=False) as folder:
                     write_run(folder, task, results, self.hardware)
         return failures
+
+    def _warn_of_edited_plugins(self, kept: Iterable[Task]) -> None:
+        folders = set()
+        for task in kept:
+            if read_record(task.path).get("plugins", {}) != plugin_versions(task.plan.config):
+                folders.add(task.path.parent)
+        for folder in sorted(folders):
+            warn(
+                f"The runs in {folder} were trained before their plug-in's file was edited, and "
+                "are used as they are. Delete that folder to train them again."
+            )
 
     def _is_done(self, task: Task) -> bool:
         wanted = task.plan.recipe | {"finished": True}
@@ -172,7 +190,7 @@ def _check_unused(task: Task, overwrite: bool) -> None:
     """Stop before anything is deleted, if a run's folder holds another recipe's work."""
     record = read_record(task.path)
     if record.get("finished") and not overwrite:
-        changed = ", ".join(differences(record, task.plan.recipe))
+        changed = listing(differences(record, task.plan.recipe))
         raise InputError(
             f"{task.path} already holds results, with other {changed}. Delete that folder to "
             "train it again, choose another --out, or pass --overwrite to train everything again."

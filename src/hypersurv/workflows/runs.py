@@ -82,7 +82,9 @@ def write_run(
     history = histories({fold: result.frozen for fold, result in folds.items()})
     folder.write("history.csv", history)
     model = Ensemble([folds[max(folds)].checkpoint])
+    shares = {str(fold): result.network_share for fold, result in folds.items()}
     summary = training_summary(history) | {
+        "network_share": {"mean": sum(shares.values()) / len(shares), "folds": shares},
         "parameters": sum(weights.numel() for weights in model.networks[0].parameters()),
         "seconds": sum(result.frozen.seconds for result in folds.values()),
     }

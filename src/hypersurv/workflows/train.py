@@ -25,6 +25,7 @@ def train(
     covariates: Sequence[str] = (),
     seed: int = 0,
     val_fraction: float = 0.0,
+    start_from: str | Path | None = None,
     endpoint: str | None = None,
     max_time: float | None = None,
     where: Sequence[str] = (),
@@ -41,6 +42,7 @@ def train(
         covariates: Clinical columns that the model reads.
         seed: Decides the validation patients, the weights and the samples.
         val_fraction: The share of the patients that is for validation.
+        start_from: A trained model to fine-tune.
         endpoint: Another outcome: a prefix such as ``"dss"``, or ``"TIME,EVENT"``.
         max_time: Censor follow-up at this time.
         where: Conditions that the patients must meet, such as ``"age>=60"``.
@@ -60,7 +62,9 @@ def train(
         where=where,
         seed=seed,
         val_fraction=val_fraction,
+        start_from=start_from,
     )
+    plan.check_start_outside(out)
     with run_folder(out, plan.recipe, overwrite) as folder:
         folder.record |= plan.describe() | {"hardware": asdict(hardware)}
         path = plan.fit(None, folder.path, hardware, baselines=True)

@@ -30,15 +30,16 @@ _SEED_STRIDE = 1000
 
 @dataclass(eq=False)
 class Variant:
-    """A config, and what is added to the study's seeds for it."""
+    """A config, what is added to the study's seeds for it, and the model that it starts from."""
 
     config: HyperSurvConfig
-    offset: int = 0
+    offset: int
+    start_from: str | Path | None
 
     def same_as(self, other: "Variant") -> bool:
         """Whether both would train the same models."""
         same_config = self.config.model_dump() == other.config.model_dump()
-        return same_config and self.offset == other.offset
+        return same_config and (self.offset, self.start_from) == (other.offset, other.start_from)
 
 
 @on_first_rank
@@ -73,7 +74,7 @@ def trial(
     """
     changes = _read_variants(variants)
     grid = Grid(cohorts, out, seeds, **options)
-    arms = {BASE: Variant(grid.base)}
+    arms = {BASE: make_variant(grid, [])}
     for name, settings in changes.items():
         try:
             arms[name] = make_variant(grid, settings)
@@ -92,7 +93,9 @@ def run_trial(
     """Run the variants against the first. Returns ``trial.csv`` and ``comparison.csv``."""
     for name, variant in arms.items():
         for cohort in grid.cohorts:
-            grid.add(name, variant.config, cohort, offset=variant.offset)
+            grid.add(
+                name, variant.config, cohort, offset=variant.offset, start_from=variant.start_from
+            )
     with grid.open(command) as folder:
         raise_failures(grid.run())
         methods = grid.results()
@@ -116,7 +119,7 @@ def make_variant(grid: Grid, settings: Sequence[str]) -> Variant:
     rest = []
     for setting in settings:
         key, _, value = setting.partition("=")
-        if key in ("seed", "config"):
+        if key in ("seed", "config", "start_from"):
             special[key] = value.strip("\"'")
         else:
             rest.append(setting)
@@ -124,7 +127,8 @@ def make_variant(grid: Grid, settings: Sequence[str]) -> Variant:
     if not shift.isdecimal():
         raise InputError(f"seed={shift} must be a whole number, such as seed=1.")
     config = resolve_config(special.get("config", grid.source), [*grid.settings, *rest])
-    return Variant(config, int(shift) * _SEED_STRIDE)
+    start = special.get("start_from", grid.protocol["start_from"])
+    return Variant(config, int(shift) * _SEED_STRIDE, None if start in ("", "null") else start)
 
 
 def _read_variants(variants: Any) -> dict[str, list[str]]:

@@ -1,8 +1,10 @@
 """What a cross-validation is made of, the work of one fold, and what its training shows."""
 
+import contextlib
 import copy
 import functools
 import hashlib
+import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,11 +17,19 @@ from filelock import FileLock
 
 from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.errors import InputError, listing
+from hypersurv.core.registry import EXPERTS, LOSSES, MODELS, POOLINGS
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.datamodule import CohortDataModule, open_cohorts
 from hypersurv.data.folds import NO_FOLD, assign_folds
+from hypersurv.network.checkpoint import read_checkpoint
 from hypersurv.network.network import HyperSurvNetwork
-from hypersurv.studies.survival.ensemble import Ensemble, Frozen
+from hypersurv.studies.survival.ensemble import (
+    MODEL_FILE,
+    Ensemble,
+    Frozen,
+    find_checkpoints,
+    refuse_seen,
+)
 from hypersurv.studies.survival.fitting import fit_model
 from hypersurv.studies.survival.predictions import Predictions, predict_and_compare
 from hypersurv.training.devices import seeded
@@ -42,6 +52,7 @@ class Plan:
     seed: int = 0
     val_fraction: float = 0.0
     fold_seed: int | None = None
+    start_from: str | Path | None = None
 
     def __post_init__(self) -> None:
         self.fold_seed = self.seed if self.fold_seed is None else self.fold_seed
@@ -73,13 +84,32 @@ class Plan:
             "disjoint": self.disjoint,
             "val_fraction": self.val_fraction,
             **self.selection,
+            "start_from": self._start_digest(),
             "data_and_splits": digest.hexdigest()[:16],
         }
         # A mistake in the config must show before any earlier result is overwritten.
         with warnings.catch_warnings(), seeded(None, 0):
             warnings.simplefilter("ignore")
-            quick = self.config.model_copy(update={"linear_weight": 0.0})
-            HyperSurvNetwork.from_patients(self.data(None).train_patients, quick)
+            HyperSurvNetwork.check(self.data(None).train_patients, self.config)
+
+    def _start_digest(self) -> str | None:
+        """A hash of the model to start from, which must not have seen a held-out patient."""
+        if self.start_from is None:
+            return None
+        if self.labels:
+            refuse_seen(self.start_from, self.data(None).train_patients)
+        else:
+            read_checkpoint(self.start_from)
+        [path] = find_checkpoints(self.start_from)
+        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+    def check_start_outside(self, out: str | Path) -> None:
+        """Refuse a folder whose overwriting would delete the model to start from."""
+        home = Path(out).resolve()
+        for path in find_checkpoints(self.start_from) if self.start_from else ():
+            folder = path.resolve().parent
+            if path.name == MODEL_FILE and (folder == home or folder in home.glob("fold_*")):
+                raise InputError(f"{out} holds the model to start from. Choose another --out.")
 
     def __getstate__(self) -> dict[str, Any]:
         """A plan travels to another process without its data, which is read again there."""
@@ -105,6 +135,7 @@ class Plan:
     def describe(self) -> dict[str, Any]:
         """What a run's record holds beside the recipe."""
         found: dict[str, Any] = {"data": {cohort.name: cohort.summary() for cohort in self.cohorts}}
+        found["plugins"] = plugin_versions(self.config)
         if str(self.folds).isdigit():
             found["fold_seed"] = self.fold_seed
         elif self.folds is not None:
@@ -114,18 +145,17 @@ class Plan:
     def data(self, fold: int | None, workers: int = 0) -> CohortDataModule:
         """The patients of one fold's model."""
         cohorts: Any = self.cohorts
-        data = CohortDataModule(
+        return CohortDataModule(
             cohorts,
             fold,
             self.val_fraction,
             self.config.batch_size,
             folds=self.folds,
             disjoint=self.disjoint,
-            seed=self.fold_seed or 0,
+            seed=self.seed,
+            fold_seed=self.fold_seed,
             num_workers=workers,
         )
-        data.seed = self.seed
-        return data
 
     def fit(self, fold: int | None, folder: Path, hardware: Hardware, baselines: bool) -> Path:
         """Train one fold's model into ``folder``, and return its checkpoint."""
@@ -133,7 +163,21 @@ class Plan:
 
     def _fit(self, fold: int | None, folder: Path, hardware: Hardware, baselines: bool) -> Path:
         data = self.data(fold, hardware.workers)
-        return fit_model(data, self.config, folder, hardware, baselines)
+        return fit_model(data, self.config, folder, hardware, baselines, self.start_from)
+
+
+def plugin_versions(config: HyperSurvConfig) -> dict[str, str]:
+    """A hash of the source file of each plug-in that a config names, if it is not built in."""
+    experts = {name for pool in config.pools for name in (*pool, config.shared_expert) if name}
+    named = [(MODELS, config.model), (POOLINGS, config.pooling), (LOSSES, config.loss)]
+    versions = {}
+    for registry, name in [*named, *((EXPERTS, name) for name in sorted(experts))]:
+        with contextlib.suppress(OSError, TypeError, InputError):  # A notebook has no file.
+            plugin = registry.find(name)
+            if not plugin.__module__.startswith("hypersurv."):
+                source = Path(inspect.getfile(plugin)).read_bytes()
+                versions[f"{registry.kind} {name}"] = hashlib.sha256(source).hexdigest()[:16]
+    return versions
 
 
 @dataclass
@@ -144,6 +188,7 @@ class FoldResult:
     predictions: Predictions
     splits: pd.DataFrame
     frozen: Frozen
+    network_share: float
 
 
 def run_fold(
@@ -161,7 +206,9 @@ def run_fold(
     parts = {"train": data.train_patients, "val": data.val_patients, "test": data.test_patients}
     ids = {name: pd.Series([p.id for p in own], dtype=object) for name, own in parts.items()}
     frozen = model.frozen[0].model_copy(update={"baselines": None})
-    return FoldResult(path, predictions, pd.DataFrame(ids), frozen)
+    return FoldResult(
+        path, predictions, pd.DataFrame(ids), frozen, float(model.networks[0].network_share)
+    )
 
 
 def histories(folds: Mapping[int, Frozen]) -> pd.DataFrame:
