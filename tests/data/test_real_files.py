@@ -6,10 +6,11 @@ from helpers import QUICK_FLAGS, cli
 
 from hypersurv import InputError, workflows
 from hypersurv.data.cohort import Cohort
-from hypersurv.data.readers.clinical import read_clinical, read_slide_table
+from hypersurv.data.readers.clinical import read_clinical
 from hypersurv.data.readers.gene_groups import read_gene_groups
 from hypersurv.data.readers.genes import read_genes
 from hypersurv.data.readers.identifiers import Matcher
+from hypersurv.data.readers.samples import read_slide_table
 from hypersurv.data.readers.slides import read_slide
 from hypersurv.report import heatmap
 
@@ -17,12 +18,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::hypersurv.HyperSurvWarning")
 CPTAC = {"id": "case_id", "time": "os_survival_days", "censored": "os_censorship"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "patients", "deaths", "left_out", "unit"),
     [
         ("cbioportal_clinical_lihc.txt", {}, 371, 131, [1], "months"),
         ("xena_survival_blca.tsv", {}, 407, 180, [], "days"),
         ("gdc_clinical_ucec.tsv", {}, 541, 91, [1, 1, 11], "days"),
+        ("gdc_clinical_2025_coadread.tsv.gz", {}, 620, 129, [2, 3], "days"),
         ("mcat_blca.csv.zip", {}, 373, 169, [], "months"),
         ("cptac_luad_slides.csv", CPTAC, 185, 40, [], "days"),
     ],
@@ -33,6 +36,10 @@ def test_clinical_tables(real, name, options, patients, deaths, left_out, unit):
     assert (len(times), sum(events), table.columns.unit) == (patients, deaths, unit)
     assert sorted(map(len, table.unusable.values())) == left_out
     assert "lihc" not in name or times.count(0) == 5
+    if "2025" in name:
+        assert table.table.loc["TCGA-AF-3913", "diagnoses.ajcc_pathologic_stage"] == "Stage IV"
+        assert table.table.loc["TCGA-AG-A015", "diagnoses.age_at_diagnosis"] == "23496"
+        assert set(table.table["diagnoses.classification_of_tumor"]) == {"primary"}
 
 
 def test_a_slide_table_and_gene_sets(real):
@@ -69,6 +76,7 @@ def test_patch_coordinates_are_refused(real):
         )
 
 
+@pytest.mark.slow
 def test_mcat_files_run_as_they_are(real):
     table, cohort = real / "formats" / "mcat_blca.csv.zip", real / "tcga" / "blca"
     cli("build", "blca.zarr", "--clinical", table, "--genes", table, "--slides", cohort / "slides")
@@ -86,6 +94,7 @@ def test_mcat_files_run_as_they_are(real):
     assert found.to_dict() == pd.read_csv(cohort / "clinical.csv", index_col=0)["fold"].to_dict()
 
 
+@pytest.mark.slow
 def test_an_outside_cohort_on_another_platform(real):
     luad, outside = real / "tcga" / "luad", real / "outside"
     columns = "--time", "os_months", "--event", "os_event"

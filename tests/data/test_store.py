@@ -82,3 +82,41 @@ def test_a_subset_with_capped_follow_up(store):
     old = (whole.table["age"].replace("", "nan").astype(float) >= 60).to_numpy()
     assert chosen.time.tolist() == whole.time.clip(max=cap)[old].tolist()
     assert chosen.event.tolist() == (whole.event & (whole.time <= cap))[old].tolist()
+
+
+def swap_with_the_next(chunk):
+    other = chunk.parents[1] / "1" / "0"
+    first, second = chunk.read_bytes(), other.read_bytes()
+    chunk.write_bytes(second)
+    other.write_bytes(first)
+
+
+def shorten(description):
+    layout = json.loads(description.read_text())
+    layout["shape"][0] -= 1
+    description.write_text(json.dumps(layout))
+
+
+@pytest.mark.parametrize(
+    ("name", "harm"),
+    [
+        ("slides/features/c/1/0", lambda file: file.write_bytes(b"")),
+        ("slides/features/c/1/0", lambda file: file.write_bytes(b"abc")),
+        ("slides/features/c/1/0", lambda file: file.write_bytes(bytes(file.stat().st_size))),
+        ("slides/features/c/0/0", swap_with_the_next),
+        ("reports/text/c/0", lambda file: file.write_bytes(file.read_bytes()[:-9])),
+        ("reports/embeddings/zarr.json", shorten),
+        ("genes/zarr.json", lambda file: file.write_text("{}")),
+        ("zarr.json", lambda file: file.write_text(file.read_text().replace("months", "days"))),
+    ],
+)
+def test_inspect_finds_any_damage(store, name, harm):
+    shutil.copytree(store, "copy.zarr")
+    harm(Path("copy.zarr", name))
+    assert "damaged" in cli("inspect", "copy.zarr", code=2)
+
+
+def test_build_shows_patients_as_it_read_them(bags):
+    Path("g.csv").write_text("gene,B,A\nEGFR,0.5,-2\nTP\x1b53,1,3\n")
+    shown = cli(*BUILD, "--genes", "g.csv")
+    assert "A 5 days event A_1 (1,500) EGFR = -2 A_2 (3) TP 53 = 3 B 9 days censored" in shown

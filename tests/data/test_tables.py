@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 from fpdf import FPDF
 
-from hypersurv import InputError
+from hypersurv import HyperSurvWarning, InputError
 from hypersurv.data.readers.clinical import read_clinical
+from hypersurv.data.readers.embeddings import read_embeddings
 from hypersurv.data.readers.genes import read_genes
 from hypersurv.data.readers.identifiers import Matcher
 from hypersurv.data.readers.reports import read_reports
@@ -141,3 +142,24 @@ def test_a_folder_of_reports_names_its_scans():
 def test_a_report_past_the_limit_is_refused():
     with pytest.raises(InputError, match="limit"):
         read_reports(saved("patient_id,text\nA," + "tumour " * 40_000))
+
+
+def test_a_stray_quotation_mark_that_happens_to_close():
+    with pytest.raises(InputError, match="row 'P1' never closes"):
+        read_reports(saved('patient_id\ttext\nP1\t"Left breast\nP2\tSmall\nP3\tNode of 1"\n'))
+    reports, _, _ = read_reports(saved('patient_id,text\nP1,"Left, upper\n2 nodes, clear"\n'))
+    assert reports == [("P1", "Left, upper\n2 nodes, clear")]
+
+
+def test_a_report_reads_alike_from_any_system():
+    Path("reports").mkdir()
+    Path("reports/A.txt").write_bytes("No\xa0tumour.\r\n5 µm café\r\n".encode("cp1252"))
+    Path("reports/B.txt").write_bytes("No tumour.\r5 µm cafe\u0301".encode())
+    reports, _, _ = read_reports(Path("reports"))
+    assert [text for _, text in reports] == ["No tumour.\n5 µm café"] * 2
+
+
+def test_row_numbers_and_totals_are_not_part_of_an_embedding():
+    with pytest.warns(HyperSurvWarning, match="Total"):
+        ids, values = read_embeddings(saved(";id;0;1\n1;B;0,5;1\n2;A;2,125;3\nTotal;;2,625;4\n"))
+    assert (ids, values.tolist()) == (["B", "A"], [[0.5, 1], [2.125, 3]])

@@ -24,6 +24,7 @@ def _named_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
 @click.command()
 @click.argument("path", metavar="STORE")
 @click.option("--clinical", metavar="FILE", help="A table of patients: CSV, TSV or Excel.")
+@click.option("--sheet", metavar="NAME", help="Its sheet. Any table may be FILE.xlsx#SHEET.")
 @click.option("--id", metavar="COLUMN", help="The patients' identifiers.")
 @click.option("--time", metavar="COLUMN", help="Time to the event, or to the last follow-up.")
 @click.option("--event", metavar="COLUMN", help="1 where the event happened.")
@@ -31,6 +32,7 @@ def _named_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
 @options.listed("--event-values", "The column's values that mean an event.")
 @click.option("--time-unit", metavar="UNIT", help="days, weeks, months or years.")
 @click.option("--outcomes/--no-outcomes", default=True, help="New patients need no outcomes.")
+@click.option("--sample-table", metavar="FILE", help="A table from samples to patients.")
 @click.option("--slides", metavar="DIR", help="A folder of patch features, a file for each slide.")
 @click.option("--slide-table", metavar="FILE", help="A table from slides to patients.")
 @click.option(
@@ -40,6 +42,7 @@ def _named_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
     "--skip-bad-slides", is_flag=True, help="Leave out, and name, slides that cannot be read."
 )
 @click.option("--genes", metavar="FILE", help="A table of genes, patients in rows or in columns.")
+@click.option("--gene-map", metavar="FILE", help="A table from its genes' names to new ones.")
 @click.option(
     "--gene-groups", metavar="FILE", help="A GMT file, or a table with a column for each group."
 )
@@ -63,9 +66,9 @@ def _named_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
 def build(**given: Any) -> None:
     """Gather a cohort's files into one store."""
     from hypersurv import workflows
-    from hypersurv.cli import display
+    from hypersurv.cli import reading
 
-    display.cohort(workflows.build(**given))
+    reading.show(given["path"], workflows.build(**given))
 
 
 @click.command()

@@ -9,6 +9,7 @@ _MISSING = frozenset(
     | {"not reported", "[not available]", "[not applicable]", "[unknown]", "[not evaluated]"}
     | {"[discrepancy]", "[completed]"}
 )
+_ENSEMBL_VERSION = re.compile(r"^(ENS[A-Z]+\d+)\.\d+$")
 _ENDPOINT = "os|dss|dfs|pfs|rfs|efs|css|dfi|pfi|dmfs"
 _OUTCOME = re.compile(
     rf"(?:{_ENDPOINT})(?:_?(?:time|days?|weeks?|months?|years?|status|event|ind).*)?"
@@ -28,6 +29,11 @@ def is_missing(cell: object) -> bool:
     return str(cell).strip().casefold() in _MISSING
 
 
+def is_missing_category(cell: object) -> bool:
+    """The same for a column of categories, in which ``none`` and ``-`` are values."""
+    return is_missing(cell) and str(cell).strip().casefold() not in ("none", "-")
+
+
 def names_outcome(name: str) -> bool:
     """Whether a column is named like a survival time, an event or a follow-up."""
     return _OUTCOME.fullmatch(normal(name)) is not None
@@ -35,4 +41,9 @@ def names_outcome(name: str) -> bool:
 
 def gene_symbol(name: str) -> str:
     """A gene column's symbol: ``EGFR`` for ``egfr_rnaseq`` and for ``EGFR|1956``."""
-    return ASSAY.sub("", name).partition("|")[0].upper()
+    return unversioned(ASSAY.sub("", name).partition("|")[0].upper())
+
+
+def unversioned(name: str) -> str:
+    """An Ensembl identifier without its version. Any other name stays as it is."""
+    return _ENSEMBL_VERSION.sub(r"\1", name)

@@ -1,5 +1,6 @@
 """What travels with a stored patient so that a model can check and align its features."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, overload
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
 
 UNKNOWN = "unknown"
 DAYS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+
+_TILING = re.compile(r"(.*?)(?:-(\d+px-[\d.]+x))?", re.DOTALL)
+# STAMP has put eight digits of its own code's hash after an extractor's name.
+_CODE_HASH = re.compile(r"-(?=\d*[a-f])[0-9a-f]{8}$|-(?!20\d\d[01]\d[0-3]\d)\d{8}$")
 
 
 class Rows(Protocol):
@@ -102,8 +107,22 @@ def time_factor(unit: str, target: str) -> float:
     return DAYS[unit] / DAYS[target]
 
 
+def split_tiling(identity: str) -> tuple[str, str]:
+    """An encoder's name, and the tiling that ends its identity, such as ``256px-20x``, if any."""
+    parts = _TILING.fullmatch(identity)
+    assert parts is not None
+    return parts[1], parts[2] or ""
+
+
 def same_encoder(first: str, second: str) -> bool:
-    """Whether two identities, ``name`` or ``name@weights``, are one encoder."""
+    """Whether two identities are one encoder.
+
+    Each is ``name`` or ``name@weights``, perhaps with a tiling. Weights and tilings are compared
+    where both state them.
+    """
+    (first, first_tiling), (second, second_tiling) = split_tiling(first), split_tiling(second)
+    if first_tiling and second_tiling and first_tiling != second_tiling:
+        return False
     if "@" in first and "@" in second:
         return first.rpartition("@")[2] == second.rpartition("@")[2]
-    return first.casefold() == second.casefold()
+    return _CODE_HASH.sub("", first.casefold()) == _CODE_HASH.sub("", second.casefold())

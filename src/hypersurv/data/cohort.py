@@ -13,8 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hypersurv.core.columns import normal
 from hypersurv.core.errors import InputError, listing, suggestion, warn
-from hypersurv.core.origin import UNKNOWN, GenePanel, GeneValues, Origin
+from hypersurv.core.origin import UNKNOWN, GenePanel, GeneValues, Origin, split_tiling
 from hypersurv.core.patient import MODALITIES, Patient, keep_modalities
 from hypersurv.data.readers.identifiers import Matcher
 from hypersurv.data.readers.layouts import find_endpoint
@@ -109,7 +110,8 @@ class Cohort:
 
     def row_of(self, patient: str) -> int:
         """A patient's place, from any spelling of their identifier."""
-        if (found := Matcher(self.ids).patient(str(patient))) is None:
+        found = Matcher(self.ids).patient(str(patient))
+        if found is None:
             hint = suggestion(str(patient), self.ids)
             raise InputError(f"{self.path} has no patient {patient!r}. {hint}")
         return self.ids.index(found)
@@ -139,7 +141,7 @@ class Cohort:
             if modality == "slides":
                 return np.isin(self._rows, list(self._slides))
             if modality == "genes" and self.panel.names:
-                return np.asarray(~np.isnan(self._array("genes")).all(axis=1))[self._rows]
+                return np.asarray(~np.isnan(np.fmax.reduce(self._array("genes"), 1)))[self._rows]
             if modality == "reports" and self.lexicon:
                 return (np.diff(self._array("reports/offsets")) > 0)[self._rows]
             if modality in self.extras:
@@ -227,7 +229,7 @@ class Cohort:
             other = other.keep(other.table.index.isin(outcomes))
             other.time = np.array([outcomes[name][0] for name in other.ids])
             other.event = np.array([outcomes[name][1] for name in other.ids])
-            other.has_outcomes, other.time_unit = True, columns.unit
+            other.has_outcomes, other.time_unit = True, self._unit_of(columns.time, columns.unit)
             other.outcome_columns += tuple(columns.names)
         if max_time is not None:
             if not max_time > 0:
@@ -242,6 +244,13 @@ class Cohort:
                 )
         other.modalities = modalities or self.modalities
         return other
+
+    def _unit_of(self, column: str, stated: str) -> str:
+        """An endpoint's unit. Where its name states none, ``DSS.time`` has that of ``OS.time``."""
+        built_from = self.manifest["outcome_columns"][:1]
+        endings = {normal(name).partition("_")[2] for name in (column, *built_from)}
+        alike = built_from == [column] or (built_from and endings == {"time"})
+        return self.manifest["time_unit"] if stated == UNKNOWN and alike else stated
 
     def with_genes(self, values: NDArray[np.float32], panel: GenePanel) -> "Cohort":
         """The cohort with other gene values, one row per patient."""
@@ -266,7 +275,10 @@ class Cohort:
         )
         grouped = {column for columns in self.panel.groups.values() for column in columns}
         follow_up = median_follow_up(torch.tensor(self.time), torch.tensor(self.event))
-        kept = ("slide_encoder", "text_encoder", "genes_from_counts", "reports_written_by")
+        keys = ("slide_encoder", "slide_tiling", "text_encoder", "genes_from_counts")
+        made = {k: self.manifest[k] for k in (*keys, "reports_written_by") if k in self.manifest}
+        if "slide_tiling" in made:
+            made["slide_encoder"] = split_tiling(made["slide_encoder"])[0]
         return {
             "patients": len(self),
             "events": int(self.event.sum()),
@@ -279,7 +291,7 @@ class Cohort:
             "gene_columns": len(self.panel.names),
             "ungrouped_genes": len(self.panel.names) - len(grouped),
             "gene_groups": {name: len(columns) for name, columns in self.panel.groups.items()},
-            **{key: self.manifest[key] for key in kept if key in self.manifest},
+            **made,
             "columns": list(self.table.columns),
             "simulated": self.simulated,
             "left_out": self.manifest.get("left_out", {}),

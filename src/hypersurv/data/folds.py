@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from hypersurv.core.columns import is_missing
 from hypersurv.core.errors import InputError, listing, warn
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.readers.identifiers import Matcher
@@ -34,7 +35,8 @@ def assign_folds(
         assigned = _from_column(cohort, find_column(cohort.table.columns, str(folds), cohort.path))
     if len(set(assigned) - {NO_FOLD}) < 2:
         raise InputError(f"{folds} puts the patients of {cohort.name} in fewer than two folds.")
-    if outside := [p for p, fold in zip(cohort.ids, assigned, strict=True) if fold == NO_FOLD]:
+    outside = [p for p, fold in zip(cohort.ids, assigned, strict=True) if fold == NO_FOLD]
+    if outside:
         warn(f"{cohort.name}: left out {len(outside)} patients in no fold: {listing(outside)}.")
     return assigned
 
@@ -45,7 +47,8 @@ def _draw(cohort: Cohort, count: int, disjoint: str | None, seed: int) -> NDArra
     groups = np.arange(len(cohort))
     if disjoint:
         cells = cohort.table[find_column(cohort.table.columns, disjoint, cohort.path)]
-        groups = np.unique(cells.str.casefold().to_numpy(str), return_inverse=True)[1]
+        labels = cells.mask(cells.map(is_missing), "").str.casefold()
+        groups = np.unique(labels.to_numpy(str), return_inverse=True)[1]
     if not 2 <= count <= groups.max() + 1:
         what = f"values of {disjoint!r}" if disjoint else "patients"
         raise InputError(f"{count} folds cannot be made of {groups.max() + 1} {what}.")
@@ -60,7 +63,7 @@ def _draw(cohort: Cohort, count: int, disjoint: str | None, seed: int) -> NDArra
 
 
 def _from_column(cohort: Cohort, column: str) -> NDArray[np.int64]:
-    cells = [cell.removesuffix(".0") for cell in cohort.table[column]]
+    cells = ["" if is_missing(cell) else cell.removesuffix(".0") for cell in cohort.table[column]]
     labels = sorted(set(cells) - {""}, key=lambda label: (len(label), label))
     if labels and all(label.isdigit() for label in labels):
         return np.array([int(cell) if cell else NO_FOLD for cell in cells])
@@ -77,15 +80,18 @@ def _from_files(cohort: Cohort, folder: Path) -> NDArray[np.int64]:
     fold_of: dict[str, int] = {}
     for fold, path in sorted(files.items()):
         table = read_table(path)
-        filled = [name for name in table.columns if table[name].any()]
+        filled = [name for name in table.columns if not all(map(is_missing, table[name]))]
         column = first_column(filled, ("test", "val"))
         if column is None:
             raise InputError(f"{path} needs a test or val column. It has: {listing(filled)}.")
-        held = matcher.match([name for name in table[column] if name], path).positions
+        names = [name for name in table[column] if not is_missing(name)]
+        held = matcher.match(names, path).positions
         train = first_column(filled, ("train",))
-        if leaked := {*held} & {matcher.patient(n) for n in (table[train] if train else ())}:
+        leaked = {*held} & {matcher.patient(name) for name in (table[train] if train else ())}
+        if leaked:
             raise InputError(f"{path} both trains on and holds out {listing(sorted(leaked))}.")
-        if again := [patient for patient in held if patient in fold_of]:
+        again = [patient for patient in held if patient in fold_of]
+        if again:
             raise InputError(f"{path} holds out {listing(again)}, as an earlier file does.")
         fold_of |= dict.fromkeys(held, fold)
     return np.array([fold_of.get(patient, NO_FOLD) for patient in cohort.ids])

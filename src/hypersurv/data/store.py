@@ -23,6 +23,7 @@ from hypersurv.data.readers.slides import Slide
 # Format 2 adds extra modalities and slides' bounds. A store without them is written as format 1.
 FORMAT_VERSION = 2
 _MANIFEST = "hypersurv"
+_SEAL = "seal"
 _CHUNK_ROWS = 1024
 
 
@@ -41,6 +42,7 @@ class StoreWriter:
     """Writes the parts of a store. Patients are rows of the clinical table, which comes first."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._root = zarr.open_group(path, mode="w")
         self._rows: dict[str, int] = {}
         self.manifest: dict[str, Any] = {"format_version": 1, "arrays": []}
@@ -67,11 +69,11 @@ class StoreWriter:
         array, start = self._create(name, shape, np.float16), 0
         waiting = np.empty((0, shape[1]), np.float16)
         for part in parts:
-            waiting = np.concatenate([waiting, part])
-            whole = len(waiting) - len(waiting) % _CHUNK_ROWS
-            if whole:
-                array[start : start + whole] = waiting[:whole]
-                start, waiting = start + whole, waiting[whole:]
+            for first in range(0, len(part), _CHUNK_ROWS):
+                waiting = np.concatenate([waiting, part[first : first + _CHUNK_ROWS]])
+                if len(waiting) >= _CHUNK_ROWS and start + len(waiting) <= shape[0]:
+                    array[start : start + _CHUNK_ROWS] = waiting[:_CHUNK_ROWS]
+                    start, waiting = start + _CHUNK_ROWS, waiting[_CHUNK_ROWS:]
         if start + len(waiting) != shape[0]:
             raise InputError("The input files changed while the store was being written.")
         if len(waiting):
@@ -109,7 +111,7 @@ class StoreWriter:
                 located = slide.coords is not None
                 entries.append(entry | {"geometry": self._geometry(slide) if located else None})
                 coords.append(slide.coords if located else np.full((size, 2), np.nan, np.float32))
-                yield slide.features.astype(np.float16)
+                yield slide.features.astype(np.float16, copy=False)
 
         self._stream("slides/features", (patches, width), features())
         if any(entry["geometry"] for entry in entries):
@@ -126,7 +128,11 @@ class StoreWriter:
 
     def genes(self, values: pd.DataFrame, groups: Mapping[str, list[int]]) -> None:
         """A row per patient and a column per gene, and the columns of each group."""
-        self._put("genes", values.reindex(list(self._rows)).to_numpy(np.float32))
+        patients = list(self._rows)
+        array = self._create("genes", (len(patients), values.shape[1]), np.float32)
+        for start in range(0, len(patients), _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
+            array[rows] = np.ascontiguousarray(values.reindex(patients[rows]), np.float32)
         self.manifest |= {"gene_names": list(values.columns), "gene_groups": dict(groups)}
 
     def reports(
@@ -172,6 +178,7 @@ class StoreWriter:
     def commit(self) -> None:
         """Write the manifest, without which a folder is not a store."""
         self._root.attrs[_MANIFEST] = self.manifest
+        self._root.attrs[_SEAL] = Store(self._path).seal()
 
 
 def check_target(path: Path, overwrite: bool) -> None:
@@ -224,20 +231,22 @@ class Store:
         try:
             root = zarr.open_group(path, mode="r")
             self.manifest: dict[str, Any] = dict(root.attrs[_MANIFEST])  # type: ignore[arg-type]
-        except (OSError, ValueError, KeyError) as error:
+            version, names = int(self.manifest["format_version"]), self.manifest["arrays"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is not a finished cohort store. Build it again.") from error
-        if (version := self.manifest["format_version"]) > FORMAT_VERSION:
+        self._seal = root.attrs.get(_SEAL)
+        if version > FORMAT_VERSION:
             raise InputError(f"{path} has format {version}, which needs a newer hypersurv.")
         self.arrays: dict[str, zarr.Array[Any]] = {}
-        for name in self.manifest["arrays"]:
+        for name in names:
             try:
                 self.arrays[name] = zarr.open_array(path / name, mode="r")
-            except (OSError, ValueError) as error:
-                raise self._damage(name, "its description is missing") from error
+            except (OSError, ValueError, KeyError, TypeError) as error:
+                raise self._damage(name, "its description is missing or unreadable") from error
             # zarr would read a missing chunk as zeros.
             for number, chunk in enumerate(self._chunks(name)):
-                if not chunk.is_file():
-                    raise self._damage(name, f"chunk {number} is missing")
+                if not chunk.is_file() or not chunk.stat().st_size:
+                    raise self._damage(name, f"chunk {number} is missing or empty")
 
     def _chunks(self, name: str) -> list[Path]:
         array = self.arrays[name]
@@ -249,6 +258,16 @@ class Store:
         for name, array in self.arrays.items():
             for start in range(0, array.shape[0], array.chunks[0]):
                 self.read(name, slice(start, start + array.chunks[0]))
+        if self._seal not in (None, self.seal()):
+            raise InputError(
+                f"{self.path} is damaged: its chunks or their description are not those that were "
+                "written. Copy or build it again."
+            )
+
+    def seal(self) -> str:
+        """A hash that changes if sound chunks are swapped, or if a description is altered."""
+        layout = [(array.shape, array.chunks, array.dtype.kind) for array in self.arrays.values()]
+        return hashlib.sha256(self.fingerprint() + json.dumps(layout).encode()).hexdigest()
 
     def fingerprint(self) -> bytes:
         """A hash of the contents, from the manifest and the checksum that ends each chunk."""

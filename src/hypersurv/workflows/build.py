@@ -1,23 +1,27 @@
 """From files on disk to a cohort store."""
 
+import contextlib
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from hypersurv.core import defaults
 from hypersurv.core.errors import InputError, listing, warn
-from hypersurv.core.origin import UNKNOWN, same_encoder
+from hypersurv.core.origin import UNKNOWN, same_encoder, split_tiling
 from hypersurv.core.progress import track
 from hypersurv.data.cohort import Cohort
-from hypersurv.data.readers.clinical import Clinical, read_clinical, read_slide_table
+from hypersurv.data.readers.clinical import Clinical, read_clinical
 from hypersurv.data.readers.extras import check_names, read_extra
+from hypersurv.data.readers.folders import match_files, match_listed
 from hypersurv.data.readers.gene_groups import group_columns
 from hypersurv.data.readers.genes import read_genes
 from hypersurv.data.readers.identifiers import Matcher
 from hypersurv.data.readers.limits import check_limit
-from hypersurv.data.readers.reports import read_reports
-from hypersurv.data.readers.slides import check_slides, find_slides, read_slide
+from hypersurv.data.readers.reports import match_reports
+from hypersurv.data.readers.samples import read_sample_table, read_slide_table, sample_file_beside
+from hypersurv.data.readers.slides import CheckedSlides, check_slides, find_slides, read_slide
+from hypersurv.data.readers.workbooks import is_workbook
 from hypersurv.data.store import check_target, writing_store
 from hypersurv.text.lexicon import load_lexicon
 
@@ -25,10 +29,23 @@ log = logging.getLogger("hypersurv")
 LeftOut = dict[str, dict[str, list[str]]]
 
 
+@contextlib.contextmanager
+def _explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        detail = str(error) or "while building"
+        raise InputError(
+            f"Memory ran out ({detail}). Build on a machine or in a job with more memory."
+        ) from error
+
+
+@_explaining_memory()
 def build(
     path: str | Path,
     *,
     clinical: str | Path,
+    sheet: str | None = None,
     id: str | None = None,
     time: str | None = None,
     event: str | None = None,
@@ -36,11 +53,13 @@ def build(
     event_values: Collection[str] = (),
     time_unit: str | None = None,
     outcomes: bool = True,
+    sample_table: str | Path | None = None,
     slides: str | Path | None = None,
     slide_table: str | Path | None = None,
     slide_encoder: str | None = None,
     skip_bad_slides: bool = False,
     genes: str | Path | None = None,
+    gene_map: str | Path | None = None,
     gene_groups: str | Path | None = None,
     reports: str | Path | None = None,
     text_encoder: str = defaults.TEXT_ENCODER,
@@ -51,18 +70,48 @@ def build(
 ) -> dict[str, Any]:
     """Write a cohort store, and return what :func:`inspect` says of it.
 
-    The arguments are the flags of ``hypersurv build``. Every file is checked before the reports
-    are embedded, and whatever is left out is named in a warning and in the store.
+    Every file is checked before the reports are embedded, and whatever is left out is named in a
+    warning and in the store. Any table may be a workbook's sheet, as ``FILE.xlsx#SHEET``.
+
+    Args:
+        path: The store to write.
+        clinical: A table of patients.
+        sheet: Its sheet, if it is a workbook.
+        id: Its column of patients.
+        time: Its column of times to the event, or to the last follow-up.
+        event: Its column in which 1 is the event.
+        censored: In place of ``event``, its column in which 1 is not the event.
+        event_values: The values of that column that mean the event.
+        time_unit: ``days``, ``weeks``, ``months`` or ``years``.
+        outcomes: False to read none, for patients who are only predicted.
+        sample_table: A table from samples to patients.
+        slides: A folder with a file of features for each slide.
+        slide_table: A table from slides to patients. Only the slides in it are read.
+        slide_encoder: What made the features, if the files do not say.
+        skip_bad_slides: Leave out the slides that cannot be read.
+        genes: A table of genes, with patients in rows or in columns.
+        gene_map: A table from its genes' names to new ones.
+        gene_groups: A GMT file, or a table with a column for each group.
+        reports: A table of reports, or a folder of text files or PDFs.
+        text_encoder: The Hugging Face model that embeds them.
+        lexicon: A YAML file of word lists and patterns.
+        modalities: Further modalities by name, each a table with a row a patient, or a folder
+            with a file a patient that holds a ``(width,)`` vector or ``(n, width)`` rows.
+        device: Where the text encoder runs.
+        overwrite: Replace a store that is at ``path``.
     """
-    path = Path(path)
+    path, clinical = Path(path), Path(clinical)
     check_target(path, overwrite)
-    if gene_groups and not genes:
-        raise InputError("--gene-groups needs --genes.")
+    for flag, given in (("--gene-groups", gene_groups), ("--gene-map", gene_map)):
+        if given and not genes:
+            raise InputError(f"{flag} needs --genes.")
+    if sheet and not is_workbook(clinical):
+        raise InputError(f"--sheet needs an Excel workbook, and {clinical} is not one.")
     modalities = modalities or {}
     check_names(modalities)
     words = load_lexicon(lexicon)
     table = read_clinical(
-        Path(clinical),
+        Path(f"{clinical}#{sheet}") if sheet else clinical,
         id=id,
         time=time,
         event=event,
@@ -74,12 +123,16 @@ def build(
     _describe(table, clinical, outcomes)
     left_out: LeftOut = {}
     _leave_out(left_out, "patients", table.unusable)
-    aliases = read_slide_table(Path(slide_table)) if slide_table else table.slides
-    excluded = [patient for patients in table.unusable.values() for patient in patients]
-    matcher = Matcher(list(table.table.index), excluded, aliases)
+    sample_table = sample_table or sample_file_beside(clinical)
+    if sample_table:
+        log.info("%s says whose each sample is.", sample_table)
+        read_sample_table(Path(sample_table), table.samples)
+    tabled = read_slide_table(Path(slide_table), table.samples) if slide_table else {}
+    matcher = table.matcher()
     outcome_columns = table.columns.names if table.columns else []
     if genes:
-        gene_table = read_genes(Path(genes), matcher, outcome_columns, table.outcomes)
+        renaming = Path(gene_map) if gene_map else None
+        gene_table = read_genes(Path(genes), matcher, outcome_columns, table.outcomes, renaming)
         groups = group_columns(list(gene_table.values), Path(gene_groups) if gene_groups else None)
         _leave_out(left_out, "genes", gene_table.left_out)
         if gene_table.from_counts:
@@ -89,12 +142,15 @@ def build(
         extras[name] = read_extra(Path(source), matcher, outcome_columns, table.outcomes)
         _leave_out(left_out, name, extras[name].left_out)
     if reports:
-        texts, author = _match_reports(Path(reports), matcher, left_out)
+        texts, unread, author = match_reports(Path(reports), matcher)
+        _leave_out(left_out, "reports", unread)
     if slides:
-        bags, patches, width, stated = _match_slides(
-            Path(slides), matcher, skip_bad_slides, left_out
+        listed = tabled or table.slides
+        bags, checked, unread = _match_slides(
+            Path(slides), matcher, listed, bool(tabled), skip_bad_slides
         )
-        slide_encoder = _name_encoder(stated, slide_encoder)
+        _leave_out(left_out, "slides", unread)
+        identity = _name_encoder(checked, slide_encoder)
     if reports:
         from hypersurv.encoders.text import TextEncoder, embed_reports
 
@@ -108,10 +164,13 @@ def build(
         store.clinical(table.table, table.outcomes, unit, outcome_columns)
         if slides:
             read = ((patient, read_slide(file)) for patient, file in track(bags, "Storing slides"))
-            store.slides(read, patches, width, slide_encoder or UNKNOWN)
+            store.slides(read, sum(checked.patches.values()), checked.width, identity)
+            if identity not in (slide_encoder, checked.encoder):
+                store.manifest["slide_tiling"] = checked.tiling
         if genes:
             store.genes(gene_table.values, groups)
             store.manifest["genes_from_counts"] = gene_table.from_counts
+            del gene_table  # The summary reads the genes back.
         if reports:
             store.reports(embedded, encoder.identity, words.model_dump(mode="json"))
             store.manifest["reports_written_by"] = author
@@ -122,10 +181,13 @@ def build(
 
 
 def _describe(table: Clinical, source: object, wanted_outcomes: bool) -> None:
-    if (columns := table.columns) is None:
+    columns = table.columns
+    if columns is None:
         if wanted_outcomes:
-            warn(f"{source} has no outcome that is recognised, so the store serves for prediction "
-                 "only. If it has one, name it with --time and --event.")  # fmt: skip
+            warn(
+                f"{source} has no outcome that is recognised, so the store serves for prediction "
+                "only. If it has one, name it with --time and --event."
+            )
         return
     log.info(
         "%s: %s layout; patient in %r; time in %s (%s); %s in %r.",
@@ -148,42 +210,39 @@ def _leave_out(record: LeftOut, kind: str, reasons: Mapping[str, list[str]]) -> 
             warn(f"{kind.capitalize()}: left out {len(names)} ({reason}): {listing(names)}.")
 
 
-def _match_reports(path: Path, matcher: Matcher, left_out: LeftOut) -> tuple[dict[str, str], str]:
-    reports, unread, author = read_reports(path)
-    by_file_name = path.is_dir() or bool(author)  # refine keeps the names of the files it read.
-    matches = matcher.match([name for name, _ in reports], path, by_prefix=by_file_name)
-    _leave_out(left_out, "reports", unread | matches.left_out)
-    texts = {}
-    for patient, positions in matches.positions.items():
-        texts[patient] = "\n\n".join(dict.fromkeys(reports[position][1] for position in positions))
-        check_limit(len(texts[patient]), "characters", f"{path}: the report of {patient}")
-    return texts, author
-
-
 def _match_slides(
-    folder: Path, matcher: Matcher, skip_bad: bool, left_out: LeftOut
-) -> tuple[list[tuple[str, Path]], int, int, str]:
+    folder: Path, matcher: Matcher, listed: Mapping[str, str], only_listed: bool, skip_bad: bool
+) -> tuple[list[tuple[str, Path]], CheckedSlides, dict[str, list[str]]]:
+    """Each usable file with its patient, what the files share, and what is left out."""
     paths = find_slides(folder)
     try:
-        matches = matcher.match([path.stem for path in paths], folder, by_prefix=True)
+        if listed:
+            matches = match_listed(paths, folder, matcher, listed, only_listed)
+        else:
+            matches = match_files(paths, folder, matcher)
     except InputError:
         check_slides(paths[:3], skip_bad=True)  # The wrong kind of folder is the likelier cause.
         raise
     bags = [(p, paths[index]) for p in matcher.patients for index in matches.positions.get(p, ())]
-    counts, width, encoder = check_slides([path for _, path in bags], skip_bad)
+    checked = check_slides([path for _, path in bags], skip_bad)
     for patient, positions in matches.positions.items():
-        check_limit(
-            sum(counts.get(paths[i], 0) for i in positions), "patches", f"Patient {patient}"
-        )
-    unreadable = [path.name for _, path in bags if path not in counts]
-    _leave_out(left_out, "slides", matches.left_out | {"unreadable": unreadable})
-    return [bag for bag in bags if bag[1] in counts], sum(counts.values()), width, encoder
+        patches = sum(checked.patches.get(paths[position], 0) for position in positions)
+        check_limit(patches, "patches", f"Patient {patient}")
+    unreadable = [path.name for _, path in bags if path not in checked.patches]
+    usable = [(patient, path) for patient, path in bags if path in checked.patches]
+    return usable, checked, matches.left_out | {"unreadable": unreadable}
 
 
-def _name_encoder(stated: str, given: str | None) -> str:
+def _name_encoder(checked: CheckedSlides, given: str | None) -> str:
+    """The features' identity: the encoder's name, with the tiling that the files state."""
+    stated = checked.encoder
     if given and stated != UNKNOWN and not same_encoder(stated, given):
         warn(f"The slide files name the encoder {stated!r}; it is stored as {given!r} as asked.")
-    if not given and stated == UNKNOWN:
-        warn("The slide files do not name their encoder. Name it with --slide-encoder, so that "
-             "features from another can be refused.")  # fmt: skip
-    return given or stated
+    name = given or stated
+    if name == UNKNOWN:
+        warn(
+            "The slide files do not name their encoder. Name it with --slide-encoder, so that "
+            "features from another can be refused."
+        )
+        return name
+    return f"{name}-{checked.tiling}" if checked.tiling and not split_tiling(name)[1] else name

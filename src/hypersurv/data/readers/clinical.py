@@ -1,20 +1,29 @@
 """Clinical tables: one row per patient, with the outcome if there is one."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from hypersurv.core.columns import ASSAY, is_missing
-from hypersurv.core.errors import InputError, listing, warn
-from hypersurv.data.readers.identifiers import ID_COLUMNS, canonical
+from hypersurv.core.columns import ASSAY, is_missing, is_missing_category, normal
+from hypersurv.core.errors import listing, warn
+from hypersurv.data.readers.delimited import plain_text
+from hypersurv.data.readers.events import OutcomeColumns
+from hypersurv.data.readers.identifiers import SAMPLE_COLUMNS, Matcher, Samples, canonical, spelling
 from hypersurv.data.readers.layouts import find_outcome
-from hypersurv.data.readers.outcomes import OutcomeColumns, read_outcomes
-from hypersurv.data.readers.tables import find_column, first_column, read_table
+from hypersurv.data.readers.numbers import holds_numbers
+from hypersurv.data.readers.outcomes import read_outcomes
+from hypersurv.data.readers.patients import names_identifiers, read_patient_table
+from hypersurv.data.readers.samples import SLIDE_COLUMNS, add_samples, owners_of
+from hypersurv.data.readers.tables import first_column, is_unnamed
+from hypersurv.data.readers.tissue import row_types
 
-_SLIDE_COLUMNS = ("slide_id", "slide", "slide_name", "filename", "file_name", "file")
+# GDC's columns that tell the cancer under study from a patient's others, and the value that does.
+_PRIMARY_DIAGNOSIS = {"diagnosis_is_primary_disease": "true", "classification_of_tumor": "primary"}
+_STAGE = re.compile(r"(?:stage|grade|[yr]?[pc]?[tnm]|g)?\s*(?:iv|i{1,3}|[0-4x])[a-d]?\d?", re.I)
 
 
 @dataclass
@@ -26,6 +35,7 @@ class Clinical:
         outcomes: Each patient's time and event; empty without outcomes.
         unusable: The patients who were left out, by reason.
         slides: The patient of each slide, if the table lists slides.
+        samples: The patients' other identifiers.
     """
 
     table: pd.DataFrame
@@ -35,6 +45,12 @@ class Clinical:
     outcomes: dict[str, tuple[float, bool]] = field(default_factory=dict)
     unusable: dict[str, list[str]] = field(default_factory=dict)
     slides: dict[str, str] = field(default_factory=dict)
+    samples: Samples = field(default_factory=Samples)
+
+    def matcher(self) -> Matcher:
+        """What finds these patients by any of their names."""
+        excluded = [patient for patients in self.unusable.values() for patient in patients]
+        return Matcher(list(self.table.index), excluded, self.samples, self.id_column)
 
 
 def read_clinical(
@@ -48,69 +64,89 @@ def read_clinical(
     event_values: Collection[str] = (),
     outcomes: bool = True,
 ) -> Clinical:
-    """Read a clinical table, merging the repeated rows of a patient."""
-    table = read_table(path)
-    table = table[[column for column in table.columns if not ASSAY.search(column)]]
-    id_column = patient_column(table, path, id)
-    # TCGA's Biotab files repeat their header twice, in other words.
-    table = table[~table[id_column].str.match("bcr_patient_|CDE_ID:")]
-    nameless = table[id_column] == ""
-    if nameless.any():
-        warn(f"{path}: left out {nameless.sum()} rows without a patient in {id_column!r}.")
-    table = table[~nameless]
-    ids = [canonical(name) for name in table[id_column]]
+    """Read a clinical table, merging the repeated rows of a patient.
+
+    The arguments are those of :func:`~hypersurv.workflows.build`.
+    """
+    source = read_patient_table(path, id, wanted=lambda name: not ASSAY.search(name))
+    ids = [canonical(name) for name in source.names]
+    _warn_of_twins(ids, path)
     layout, columns = "plain", None
     if outcomes:
         layout, columns = find_outcome(
-            list(table.columns.drop(id_column)),
-            path,
+            source,
             time=time,
             event=event,
             censored=censored,
             unit=time_unit,
             event_values=event_values,
         )
-    stated = table.mask(table.map(is_missing)).drop(columns=id_column)
-    merged = stated.groupby(pd.Index(ids), sort=False).first().astype(object)
-    merged = merged.where(merged.notna(), "").reindex(list(dict.fromkeys(ids)))
-    clinical = Clinical(merged, layout, id_column, columns)
-    if slide_column := first_column(table.columns, _SLIDE_COLUMNS[:3]):
-        clinical.slides = _slide_owners(list(table[slide_column]), ids, path)
+    outcome_columns = columns.names if columns else []
+    table = source.with_plain_numbers(lambda name: name in outcome_columns).set_axis(ids)
+    clinical = Clinical(table, layout, source.id_column, columns)
     if columns:
         clinical.outcomes, clinical.unusable = read_outcomes(table, ids, columns, path)
-        clinical.table = merged[merged.index.isin(clinical.outcomes)]
+    samples = source.cells[first_column(source.cells.columns, SAMPLE_COLUMNS) or source.id_column]
+    types = list(map(max, map(Matcher(ids).sample_type, samples), row_types(table)))
+    merged = _merge(_primary_rows(table, types), outcome_columns, path)
+    kept = [
+        patient for patient in dict.fromkeys(ids) if not columns or patient in clinical.outcomes
+    ]
+    clinical.table = merged.loc[kept]
+    add_samples(clinical.samples, source)
+    slide_column = first_column(source.cells.columns, SLIDE_COLUMNS[:3])
+    if slide_column:
+        clinical.slides = owners_of(source.cells[slide_column], source, "slide")
     return clinical
 
 
-def patient_column(table: pd.DataFrame, path: Path, name: str | None = None) -> str:
-    """The column of patient identifiers."""
-    if name:
-        return find_column(table.columns, name, path)
-    known = first_column(table.columns, ID_COLUMNS)
-    barcodes = (c for c in table.columns if re.match("TCGA[-._]", table[c].iloc[0], re.IGNORECASE))
-    column = known or next(barcodes, None)
-    if column is None:
-        raise InputError(
-            f"{path} has no column that is clearly the patient. Name it patient_id, or pass --id "
-            f"for a clinical table. The columns are: {listing(table.columns, 20)}."
+def _warn_of_twins(ids: list[str], path: Path) -> None:
+    spellings = defaultdict(list)
+    for patient in dict.fromkeys(ids):
+        spellings[spelling(patient)].append(patient)
+    twins = [" and ".join(names) for names in spellings.values() if len(names) > 1]
+    if twins:
+        warn(f"{path}: {listing(twins)} are read as different patients. Spell one patient alike.")
+
+
+def _primary_rows(table: pd.DataFrame, types: list[int]) -> pd.DataFrame:
+    """The rows of each patient's primary diagnosis, with those of the primary tumour first."""
+    table = table.iloc[sorted(range(len(table)), key=types.__getitem__)]
+    for ending, primary in _PRIMARY_DIAGNOSIS.items():
+        column = next((name for name in table.columns if normal(name).endswith(ending)), None)
+        if column:
+            is_primary = table[column].str.casefold() == primary
+            table = table[is_primary | ~table.index.isin(table.index[is_primary])]
+    return table
+
+
+def _merge(table: pd.DataFrame, outcome_columns: Collection[str], path: Path) -> pd.DataFrame:
+    """A row for each patient, with the first value that their rows state in each column."""
+    if table.columns.empty:
+        return table[~table.index.duplicated()]
+    stated = table.apply(_stated)
+    rows = stated.groupby(level=0, sort=False)
+    differs = rows.nunique() > 1
+    conflicts = []
+    for name in stated.columns[differs.any()]:
+        if name not in outcome_columns and not names_identifiers(name) and not is_unnamed(name):
+            patients = differs.index[differs[name]]
+            values = stated.loc[patients[0], name].dropna().unique()
+            conflicts.append(f"{name} ({listing(values, 3)}) for {listing(patients, 1)}")
+    if conflicts:
+        more = f"; and {len(conflicts) - 6} more columns" if len(conflicts) > 6 else ""
+        warn(
+            f"{path}: a patient's rows disagree on {'; '.join(conflicts[:6])}{more}. "
+            "The first value is kept."
         )
-    return str(column)
+    merged = rows.first().astype(object)
+    return merged.where(merged.notna(), "")
 
 
-def read_slide_table(path: Path) -> dict[str, str]:
-    """The patient of each slide."""
-    table = read_table(path)
-    slide_column = first_column(table.columns, _SLIDE_COLUMNS)
-    if slide_column is None:
-        raise InputError(f"{path} needs a slide_id column. It has: {listing(table.columns, 20)}.")
-    patients = table[patient_column(table, path)]
-    return _slide_owners(list(table[slide_column]), list(map(canonical, patients)), path)
-
-
-def _slide_owners(slides: list[str], patients: list[str], path: Path) -> dict[str, str]:
-    owners: dict[str, str] = {}
-    for slide, patient in zip(slides, patients, strict=True):
-        name = re.split(r"[/\\]", slide)[-1]
-        if not is_missing(name) and owners.setdefault(name, patient) != patient:
-            raise InputError(f"{path} gives the slide {name} to both {owners[name]} and {patient}.")
-    return owners
+def _stated(cells: pd.Series) -> pd.Series:
+    """A column with NaN for what is missing. Among words, ``none`` and ``-`` are values."""
+    values = {cell for cell in set(cells) if not is_missing(cell)}
+    stages = bool(values) and all(map(_STAGE.fullmatch, values))
+    missing = is_missing if stages or holds_numbers(values) else is_missing_category
+    text = {cell: plain_text(cell) for cell in set(cells) if not missing(cell)}
+    return cells.map(text).astype(object)

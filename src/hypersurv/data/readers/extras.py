@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from hypersurv.core.columns import names_outcome
+from hypersurv.core.columns import names_outcome, normal
 from hypersurv.core.errors import InputError, listing
-from hypersurv.data.readers.clinical import patient_column
-from hypersurv.data.readers.identifiers import Matcher
-from hypersurv.data.readers.slides import find_slides, read_features
-from hypersurv.data.readers.tables import read_table, to_number
+from hypersurv.data.readers.arrays import read_features
+from hypersurv.data.readers.folders import match_files
+from hypersurv.data.readers.identifiers import ID_COLUMNS, Matcher
+from hypersurv.data.readers.matrix import read_matrix
+from hypersurv.data.readers.outcomes import outcome_copies
+from hypersurv.data.readers.owners import find_patient_column, match_rows
+from hypersurv.data.readers.slides import find_slides
+from hypersurv.data.readers.tables import is_unnamed
 
 # The built-in modalities, and the names of the linear branch's blocks and of the baselines.
 _TAKEN = (
@@ -60,12 +65,12 @@ def read_extra(
     """Read the table or folder at ``path``, for the patients that ``matcher`` knows."""
     if path.is_dir():
         return _from_files(path, matcher)
-    return _from_table(path, matcher, outcome_columns)
+    return _from_table(path, matcher, outcome_columns, outcomes or {})
 
 
 def _from_files(folder: Path, matcher: Matcher) -> Extra:
     paths = find_slides(folder)
-    matches = matcher.match([path.stem for path in paths], folder, by_prefix=True)
+    matches = match_files(paths, folder, matcher)
     values = {}
     file_of_width = {}
     for patient, positions in matches.positions.items():
@@ -79,20 +84,50 @@ def _from_files(folder: Path, matcher: Matcher) -> Extra:
     return Extra(values, None, matches.left_out)
 
 
-def _from_table(path: Path, matcher: Matcher, outcome_columns: Collection[str]) -> Extra:
-    table = read_table(path)
-    names = list(table.pop(patient_column(table, path)))
-    outcome = [name for name in table.columns if name in outcome_columns or names_outcome(name)]
-    table = table.drop(columns=outcome)
-    matches = matcher.match(names, path)
-    values = {}
-    for patient, positions in matches.positions.items():
-        if len(positions) > 1:
-            raise InputError(f"{path} has several rows for {patient}. Keep one for each patient.")
-        cells = table.iloc[positions[0]].items()
-        row = [to_number(cell, f"{path}, column {name!r}") for name, cell in cells]
-        if not np.isnan(row).all():
-            values[patient] = np.array(row, np.float32)
-    if not values:
+def _from_table(
+    path: Path,
+    matcher: Matcher,
+    outcome_columns: Collection[str],
+    outcomes: Mapping[str, tuple[float, bool]],
+) -> Extra:
+    outcome_names = set(map(normal, outcome_columns))
+
+    def is_outcome(name: str) -> bool:
+        return normal(name) in outcome_names or names_outcome(name)
+
+    def labels(header: list[str]) -> list[str]:
+        barred = (*ID_COLUMNS, matcher.id_column, "fold", "split")
+        named = [name for name in header if normal(name) in barred or is_outcome(name)]
+        return named + list(filter(is_unnamed, header[:1]))
+
+    matrix = read_matrix(path, labels)
+    column = find_patient_column(matrix, matcher)
+    if column is None:
+        raise InputError(
+            f"No column of {path} names the patients, who are {listing(matcher.patients, 4)}. It "
+            "needs a row for each, with their identifier in a column called patient_id."
+        )
+    matches = match_rows(matrix, column, matcher)
+    rows = []
+    for patient in matches.positions:
+        first, *others = matrix.values[matches.most_primary(patient)]
+        if not all(np.array_equal(first, other, equal_nan=True) for other in others):
+            raise InputError(f"{path} has different rows for {patient}. Keep one for each patient.")
+        rows.append(first)
+    table = pd.DataFrame(np.stack(rows), list(matches.positions), matrix.names)
+    table = table.drop(columns=column, errors="ignore")
+    if table.columns.has_duplicates:
+        twice = listing(table.columns[table.columns.duplicated()])
+        raise InputError(f"{path} has several columns named {twice}. Rename them.")
+    copies = table.columns[outcome_copies(table.to_numpy(), list(table.index), outcomes)]
+    table = table.drop(columns=copies).dropna(how="all")
+    if table.empty:
         raise InputError(f"{path} holds no numbers for any patient.")
-    return Extra(values, list(table.columns), matches.left_out | {"an outcome": outcome})
+    words = [name for name in matrix.words if name != column and not is_unnamed(name)]
+    left_out = matches.left_out | {
+        "an outcome": [*filter(is_outcome, words), *copies],
+        "not a measurement": [name for name in words if not is_outcome(name)] + list(matrix.notes),
+        "a total": matrix.totals,
+    }
+    values = dict(zip(table.index, table.to_numpy(), strict=True))
+    return Extra(values, list(table.columns), left_out)

@@ -7,6 +7,7 @@ LIMITS = {
     "features per patch": 16_384,
     "genes": 500_000,
     "characters": 200_000,
+    "characters in a row": 20_000_000,
 }
 
 

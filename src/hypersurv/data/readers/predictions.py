@@ -7,9 +7,10 @@ import pandas as pd
 
 from hypersurv.core.columns import normal
 from hypersurv.core.errors import InputError, listing
-from hypersurv.data.readers.clinical import patient_column
 from hypersurv.data.readers.identifiers import canonical
-from hypersurv.data.readers.tables import first_column, read_table, to_number
+from hypersurv.data.readers.numbers import to_number
+from hypersurv.data.readers.patients import read_patient_table
+from hypersurv.data.readers.tables import first_column
 
 _RISKS = ("risk", "risk_score", "score", "prediction")
 _TEXT = ("cohort", "risk_group", "modalities")
@@ -19,12 +20,15 @@ _FLAGS = {"true": "1", "false": "0"}
 
 def read_predictions(path: Path) -> pd.DataFrame:
     """``patient_id`` and ``risk``, with the folds and outcomes if given, sorted by patient."""
-    cells = read_table(path)
-    ids = [canonical(name) for name in cells[patient_column(cells, path)]]
+    source = read_patient_table(path)
+    cells = source.with_plain_numbers(needed=lambda name: normal(name) in (*_RISKS, "time"))
+    ids = [canonical(name) for name in source.names]
     table = pd.DataFrame({"patient_id": ids}, ids)
-    if len(again := table.index[table.index.duplicated()].unique()):
+    again = table.index[table.index.duplicated()].unique()
+    if len(again):
         raise InputError(f"{path} has more than one row for {listing(again)}.")
-    if (risk := first_column(cells.columns, _RISKS)) is None:
+    risk = first_column(cells.columns, _RISKS)
+    if risk is None:
         raise InputError(f"{path} needs a column named risk. It has: {listing(cells.columns)}.")
     for column, values in cells.items():
         name = "risk" if column == risk else normal(column)
@@ -36,7 +40,8 @@ def read_predictions(path: Path) -> pd.DataFrame:
             where = f"{path}, column {column!r}"
             table[name] = [to_number(_FLAGS.get(cell.casefold(), cell), where) for cell in values]
     needed = table.filter(["risk", "time", "event"])
-    if len(blank := table.index[~np.isfinite(needed).all(axis=1)]):
+    blank = table.index[~np.isfinite(needed).all(axis=1)]
+    if len(blank):
         raise InputError(f"{path} lacks a finite risk, time or event for {listing(blank)}.")
     if "event" in table and not table["event"].isin((0, 1)).all():
         raise InputError(f"{path}: event must be 1 when the event was observed, and else 0.")

@@ -1,34 +1,35 @@
 """Slide features as CLAM, TRIDENT, STAMP, the UNI2-h dumps and ``hypersurv extract`` write them."""
 
-import contextlib
-import pickle
 import re
-import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from hypersurv.core.errors import InputError, listing
-from hypersurv.core.origin import UNKNOWN, Geometry
+from hypersurv.core.origin import UNKNOWN, Geometry, same_encoder, split_tiling
 from hypersurv.core.progress import track
-from hypersurv.data.readers.limits import check_limit
+from hypersurv.data.readers.arrays import FEATURE_KEYS, features_of, open_arrays
+from hypersurv.data.readers.folders import list_files as list_files
 
 _SUFFIXES = (".h5", ".hdf5", ".pt", ".npy")
-_FEATURE_KEYS = ("features", "feats")
 # STAMP's 2023 files count in pixels of a 224-pixel tile that is 256 micrometres wide.
 _OLD_STAMP_TILE_PX, _OLD_STAMP_TILE_UM = 224, 256.0
+# The magnification at one micrometre a pixel.
+_MAGNIFICATION_AT_1_MPP = 10
 
 
 @dataclass
 class Slide:
-    """One slide's features, with what its file says about them."""
+    """One slide's features, with what its file says about them.
+
+    ``tiling`` is the size and magnification of its patches, such as ``256px-20x``, if stated.
+    """
 
     name: str
     features: NDArray[Any]
@@ -36,22 +37,7 @@ class Slide:
     encoder: str = UNKNOWN
     geometry: Geometry = field(default_factory=Geometry)
     thumbnail: NDArray[np.uint8] | None = None
-
-
-def list_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
-    """The files of these kinds in a folder and below it, without hidden ones."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.")
-    found = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in suffixes
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-    if not found:
-        raise InputError(f"{folder} holds no {listing(suffixes, 12)} files.")
-    return found
+    tiling: str = ""
 
 
 def find_slides(folder: Path) -> list[Path]:
@@ -73,107 +59,48 @@ def find_slides(folder: Path) -> list[Path]:
 
 def read_slide(path: Path) -> Slide:
     """Read and check one file. No code in it is ever run."""
-    with _opened(path) as arrays:
+    with open_arrays(path) as arrays:
         slide = _from_arrays(path, arrays)
         if isinstance(arrays, h5py.File):
             _read_attributes(slide, arrays)
-    if slide.encoder == UNKNOWN and (
-        named := re.fullmatch("(?:slide_)?features_(.+)", path.parent.name)
-    ):
+    folder = path.absolute().parent
+    named = re.fullmatch("(?:slide_)?features_(.+)", folder.name)
+    if named and slide.encoder == UNKNOWN:
         slide.encoder = named[1]
+    tiled = re.match(r"([\d.]+)x_(\d+)px_", folder.parent.name)
+    if tiled and not slide.tiling:
+        slide.tiling = _tiling(float(tiled[2]), float(tiled[1]))
     return slide
 
 
-def read_features(path: Path) -> NDArray[np.float32]:
-    """One file's ``(width,)`` vector or ``(n, width)`` rows, in single precision."""
-    with _opened(path) as arrays:
-        features = _features(path, arrays)
-    if np.abs(features).max() > np.finfo(np.float32).max:
-        raise InputError(f"{path} has values that float32 cannot hold.")
-    return features.astype(np.float32)
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
-    try:
-        if path.suffix.lower() in (".h5", ".hdf5"):
-            with h5py.File(path, "r") as file:
-                yield file
-        else:
-            yield load_arrays(path)
-    except InputError:
-        raise
-    except Exception as error:  # A damaged file can fail anywhere in its library.
-        raise InputError(f"{path} is damaged or empty: {str(error)[:200]}") from error
-
-
-def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """The arrays of a ``.npy`` or ``.pt`` file. A bare one is called ``features``."""
-    if path.suffix.lower() == ".npy":
-        return {"features": np.load(path, mmap_mode="r", allow_pickle=False)}
-    refusal = InputError(
-        f"{path} holds something other than tensors, or is damaged, so it was not loaded. "
-        "If TRIDENT wrote it, use its .h5 files."
-    )
-    try:
-        content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except pickle.UnpicklingError as error:
-        raise refusal from error
-    tensors = content if isinstance(content, dict) else {"features": content}
-    if not all(isinstance(value, torch.Tensor) for value in tensors.values()):
-        raise refusal
-    return {
-        key: (value.float() if value.dtype == torch.bfloat16 else value).detach().numpy()
-        for key, value in tensors.items()
-    }
-
-
-def _features(path: Path, arrays: Mapping[str, Any]) -> NDArray[Any]:
-    key = next((key for key in _FEATURE_KEYS if key in arrays), None)
-    if key is None and "coords" in arrays:
-        raise InputError(
-            f"{path} holds patch coordinates, not features. Give the folder that feature "
-            "extraction wrote (CLAM's h5_files or pt_files, TRIDENT's features_<encoder>)."
-        )
-    if key is None:
-        raise InputError(f"{path} has no 'features' or 'feats'. It has: {listing(arrays)}.")
-    shape = tuple(arrays[key].shape)
-    if 0 in shape:
-        raise InputError(f"{path} is empty: it has no patches.")
-    if not (len(shape) in (1, 2) or (len(shape) == 3 and shape[0] == 1)):
-        raise InputError(f"{path} has features of shape {shape}, not (patches, width).")
-    check_limit(shape[-2] if len(shape) > 1 else 1, "patches", path)
-    check_limit(shape[-1], "features per patch", path)
-    features = np.asarray(arrays[key]).reshape(shape[-2:])
-    if features.dtype.kind not in "fiu":
-        raise InputError(f"{path} has features of type {features.dtype}, not real numbers.")
-    if not np.isfinite(features).all():
-        raise InputError(f"{path} has features that are NaN or infinite.")
-    return features
+def _tiling(pixels: float | None, magnification: float | None) -> str:
+    return f"{pixels:.0f}px-{round(magnification, 2):g}x" if pixels and magnification else ""
 
 
 def _from_arrays(path: Path, arrays: Mapping[str, Any]) -> Slide:
-    features = np.atleast_2d(_features(path, arrays))
-    largest = max(abs(float(features.max())), abs(float(features.min())))
-    if largest > float(np.finfo(np.float16).max) or 0 < largest < 1e-5:
-        raise InputError(f"{path} has values of size {largest:.3g}, which float16 cannot hold.")
-    coords = np.asarray(arrays["coords"], dtype=np.float32) if "coords" in arrays else None
+    features = features_of(path, arrays, np.float16)
+    # Beside one vector for a whole slide, TRIDENT keeps the places of the patches that made it.
+    pooled = path.absolute().parent.name.startswith("slide_features_") and len(features) == 1
+    located = "coords" in arrays and features.ndim == 2 and not pooled
+    coords = np.asarray(arrays["coords"], dtype=np.float32) if located else None
+    features = np.atleast_2d(features)
     if coords is not None:
         if coords.shape[-1:] != (2,) or coords.size != 2 * len(features):
             raise InputError(f"{path} has coordinates {coords.shape} for {len(features)} patches.")
         if not np.isfinite(coords).all():
             raise InputError(f"{path} has coordinates that are NaN or infinite.")
         coords = coords.reshape(-1, 2)
-    if "augmented" in arrays and not (plain := ~np.asarray(arrays["augmented"], dtype=bool)).all():
+    plain = ~np.asarray(arrays.get("augmented", False), dtype=bool)
+    if not plain.all():
         if not plain.any():
             raise InputError(f"{path} holds only augmented tiles.")
         features, coords = features[plain], None if coords is None else coords[plain]
-    return Slide(path.stem, features.astype(np.float16), coords)
+    return Slide(path.stem, features, coords)
 
 
 def _read_attributes(slide: Slide, file: h5py.File) -> None:
     attributes = dict(file.attrs)
-    for key in ("coords", *_FEATURE_KEYS):
+    for key in ("coords", *FEATURE_KEYS):
         attributes |= dict(file[key].attrs) if key in file else {}
     facts = {k: v.decode() if isinstance(v, bytes) else v for k, v in attributes.items()}
     slide.encoder = str(facts.get("encoder", facts.get("extractor", UNKNOWN)))
@@ -183,26 +110,38 @@ def _read_attributes(slide: Slide, file: h5py.File) -> None:
 
     if facts.get("unit") == "um" or "tile_size_um" in facts:
         slide.geometry = Geometry("um", number("tile_size_um", "tile_size"))
+        pixels = number("tile_size_px")
+        if pixels and slide.geometry.tile:
+            slide.tiling = _tiling(pixels, _MAGNIFICATION_AT_1_MPP * pixels / slide.geometry.tile)
     elif "feats" in file and slide.coords is not None:
         slide.coords = slide.coords * np.float32(_OLD_STAMP_TILE_UM / _OLD_STAMP_TILE_PX)
         slide.geometry = Geometry("um", _OLD_STAMP_TILE_UM)
     else:
         size = number("level0_width"), number("level0_height")
         slide.geometry = Geometry("px", number("patch_size_level0"), number("mpp"), *size)
+        slide.tiling = _tiling(number("patch_size"), number("target_magnification"))
     left, top = number("bounds_x") or 0, number("bounds_y") or 0
     slide.geometry = replace(slide.geometry, left=left, top=top)
     if "thumbnail" in file:
         slide.thumbnail = np.asarray(file["thumbnail"], dtype=np.uint8)
 
 
-def check_slides(paths: Sequence[Path], skip_bad: bool = False) -> tuple[dict[Path, int], int, str]:
-    """Read every file, and report all problems at once.
+@dataclass
+class CheckedSlides:
+    """The patch count of each usable file, and what the files have in common."""
 
-    Returns the patch count of each usable file, their width and their encoder.
-    """
+    patches: dict[Path, int]
+    width: int
+    encoder: str
+    tiling: str
+
+
+def check_slides(paths: Sequence[Path], skip_bad: bool = False) -> CheckedSlides:
+    """Read every file, and report all problems at once."""
     counts, problems = {}, []
-    widths: dict[object, list[str]] = defaultdict(list)
-    encoders: dict[object, list[str]] = defaultdict(list)
+    widths: dict[int, list[str]] = defaultdict(list)
+    encoders: dict[str, list[str]] = defaultdict(list)
+    tilings: dict[str, list[str]] = defaultdict(list)
     for path in track(paths, "Checking slides"):
         try:
             slide = read_slide(path)
@@ -212,19 +151,28 @@ def check_slides(paths: Sequence[Path], skip_bad: bool = False) -> tuple[dict[Pa
         counts[path] = len(slide.features)
         widths[slide.features.shape[1]].append(path.name)
         if slide.encoder != UNKNOWN:
-            encoders[slide.encoder].append(path.name)
+            same = (name for name in encoders if same_encoder(name, slide.encoder))
+            encoders[next(same, slide.encoder)].append(path.name)
+        tiling = slide.tiling or split_tiling(slide.encoder)[1]
+        if tiling:
+            tilings[tiling].append(path.name)
+        del slide  # Two large bags need not be in memory at once.
+    unreadable = bool(problems and counts and not skip_bad)
     if skip_bad and counts:
         problems = []
-    for what, kinds in (("Unequal widths", widths), ("Mixed encoders", encoders)):
+    mixtures: dict[str, Mapping[Any, list[str]]] = {
+        "Mixed magnifications or patch sizes": tilings,
+        "Mixed encoders": encoders,
+        "Unequal widths": widths,
+    }
+    for what, kinds in mixtures.items():
         if len(kinds) > 1:
             parts = (f"{kind} in {listing(names, 3)}" for kind, names in kinds.items())
-            problems.insert(0, f"{what}: {'; '.join(parts)}.")
+            problems.insert(0, f"{what}: {'; '.join(parts)}. Keep one kind.")
     if problems:
         more = [f"and {len(problems) - 40} more"] if len(problems) > 40 else []
-        hint = (
-            "\nMend them, or leave out unreadable files with --skip-bad-slides." if counts else ""
-        )
-        raise InputError(
-            "\n- ".join(["Problems in the slide files:", *problems[:40], *more]) + hint
-        )
-    return counts, int(str(next(iter(widths)))), str(next(iter(encoders), UNKNOWN))
+        message = "\n- ".join(["Problems in the slide files:", *problems[:40], *more])
+        hint = "\nMend them, or leave out unreadable files with --skip-bad-slides."
+        raise InputError(message + hint * unreadable)
+    encoder, tiling = next(iter(encoders), UNKNOWN), next(iter(tilings), "")
+    return CheckedSlides(counts, next(iter(widths)), encoder, tiling)

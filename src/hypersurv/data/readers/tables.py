@@ -1,161 +1,161 @@
-"""Tables as people save them: any separator, decimal commas, title rows, Excel, compressed."""
+"""Tables as people save them: any separator, title rows, repeated headers, Excel, compressed."""
 
-import csv
-import io
 import itertools
-import lzma
-import math
 import re
-import zipfile
-import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
 
-import fsspec
 import pandas as pd
 
-from hypersurv.core.columns import is_missing, normal
+from hypersurv.core.columns import normal
 from hypersurv.core.errors import InputError, listing, suggestion, warn
 from hypersurv.core.files import unquote
+from hypersurv.data.readers.delimited import open_file as open_file
+from hypersurv.data.readers.delimited import read_delimited
+from hypersurv.data.readers.identifiers import ID_COLUMNS
+from hypersurv.data.readers.numbers import is_error, is_number
+from hypersurv.data.readers.workbooks import is_workbook, read_workbook
 
 _SAMPLE_ROWS = 50
-_COMMA_NUMBER = re.compile(r"[+-]?(?:\d{1,3}(?:\.\d{3})+|\d+),\d+(?:[eE][+-]?\d+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
-_UNREADABLE = (OSError, EOFError, IndexError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
-
-csv.field_size_limit(2**31 - 1)
+_UNNAMED = re.compile(r"|column_\d+|unnamed_\d+|index|level_0|x|x_?1|v1|\d|rows?|row_?names?|n[or]")
 
 
-def open_file(path: Path, mode: str = "rt") -> IO[Any]:
-    """Open a local file, unpacking it if its suffix names a compression."""
-    if not path.is_file():
-        raise InputError(
-            f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist'}."
-        )
-    text = {"encoding": "utf-8-sig", "newline": ""} if mode == "rt" else {}
-    handle: IO[Any] = fsspec.filesystem("file").open(path, mode, compression="infer", **text)
-    return handle
+def clean(cell: str) -> str:
+    """A cell without the spaces and invisible marks around it."""
+    return unquote(cell.strip().strip("\0\ufeff\u200b").strip())
 
 
-def read_cells(path: Path, separator: str | None = None) -> Iterator[list[str]]:
-    """Every row that is not empty, with its cells stripped and decimal commas made points."""
-    try:
-        if {".xlsx", ".xlsm", ".xls"} & {suffix.lower() for suffix in path.suffixes}:
-            yield from _tidy(_excel_rows(path), "\t")
-            return
-        with open_file(path) as file:
-            lines = [*itertools.islice(file, 5), *file.readlines(1 << 18)]
-            if lines and re.fullmatch(r"sep=.\s*", lines[0], re.IGNORECASE):
-                separator = lines.pop(0)[4]
-            separator = separator or max("\t;,|", key=lambda mark: _regularity(lines, mark))
-            yield from _tidy(_split(itertools.chain(lines, file), separator, path), separator)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.") from error
-    except (*_UNREADABLE, csv.Error) as error:
-        raise InputError(f"{path} cannot be read as a table: {error}") from error
+def is_unnamed(column: str) -> bool:
+    """Whether a column has no name, or the one that a program gives its row numbers."""
+    name = normal(column)
+    return not column.isdecimal() and _UNNAMED.fullmatch(name) is not None
 
 
-def _split(lines: Iterable[str], separator: str, path: Path) -> Iterator[list[str]]:
-    """Rows of cells. A quotation that never closes would swallow the rest, so it is refused."""
-    end = "\uffff"
-    for row in csv.reader(
-        itertools.chain(lines, [end]), delimiter=separator, skipinitialspace=True
-    ):
-        if row == [end]:
-            return
-        if row and row[-1].endswith(end):
-            raise InputError(f"{path}: a quotation mark in the row {row[0][:40]!r} never closes.")
-        yield row
+@dataclass
+class Rows:
+    """A table that is read as it is used.
+
+    Attributes:
+        path: Its file.
+        separator: What separates its cells; empty for a workbook.
+        header: The columns' names.
+        body: The rows below the header, at its length, with their cells as they were written.
+    """
+
+    path: Path
+    separator: str
+    header: list[str]
+    body: Iterator[list[str]]
+
+    def frame(self, wanted: Callable[[str], bool] | None = None) -> pd.DataFrame:
+        """The text of all columns, or of the ``wanted`` ones. Error cells become empty."""
+        names = [name or f"column {index + 1}" for index, name in enumerate(self.header)]
+        kept = [index for index, name in enumerate(names) if wanted is None or wanted(name)]
+        cells = [[clean(row[index]) for index in kept] for row in self.body]
+        table = pd.DataFrame(cells, columns=[names[index] for index in kept], dtype=object)
+        for name in table.columns[table.columns.duplicated()].unique():
+            if table[name].nunique(axis=1).max() > 1:
+                raise InputError(
+                    f"{self.path} has two different columns named {name!r}. Rename one."
+                )
+        table = table.loc[:, ~table.columns.duplicated()]
+        errors = table.isin(list(filter(is_error, set(table.to_numpy().flat))))
+        warn_of_errors(self.path, list(table.columns[errors.any()]))
+        return table.mask(errors, "")
 
 
-def _regularity(lines: list[str], separator: str) -> float:
-    """The share of rows that ``separator`` cuts into the commonest number of cells."""
-    widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if any(row))
-    return max((n for width, n in widths.items() if width > 1), default=0) / max(widths.total(), 1)
+def warn_of_errors(path: Path, columns: Iterable[str]) -> None:
+    """Say that a spreadsheet's error cells in these columns are read as missing."""
+    names = listing(dict.fromkeys(columns))
+    if names:
+        warn(f"{path}: read the spreadsheet's error cells in {names} as missing.")
 
 
-def _excel_rows(path: Path) -> list[list[str]]:
-    with open_file(path, "rb") as file:
-        content = io.BytesIO(file.read())
-    try:
-        sheets = pd.read_excel(content, sheet_name=None, header=None, dtype=str, na_filter=False)
-    except Exception as error:  # Each Excel engine has exceptions of its own.
-        raise InputError(f"{path} cannot be read as an Excel workbook: {error}") from error
-    tables = [name for name, sheet in sheets.items() if min(sheet.shape) > 1] or list(sheets)[:1]
-    if len(tables) > 1:
-        warn(f"{path}: read the sheet {tables[0]!r}, and not {listing(tables[1:])}.")
-    rows: list[list[str]] = sheets[tables[0]].to_numpy().tolist()
-    return rows
-
-
-def _tidy(raw: Iterable[list[str]], separator: str) -> Iterator[list[str]]:
-    rows = filter(any, ([cell.strip() for cell in row] for row in raw))
-    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-    decimal_comma = separator == ";" or any(
-        "," in cell and _COMMA_NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell)
-        for row in sample
-        for cell in row
-    )
-    for row in itertools.chain(sample, rows):
-        yield [_point(cell) if "," in cell else cell for cell in row] if decimal_comma else row
-
-
-def _point(cell: str) -> str:
-    return cell.replace(".", "").replace(",", ".") if _COMMA_NUMBER.fullmatch(cell) else cell
-
-
-def read_rows(path: Path) -> tuple[list[str], Iterator[list[str]]]:
-    """The header, and the rows below it at the header's length. Rows are read as they are used."""
-    rows = read_cells(path)
+def read_rows(path: Path) -> Rows:
+    """Find a table's header. The rows below it are read as they are used."""
+    if is_workbook(path):
+        separator, quoted, cells = "", False, iter(read_workbook(path))
+    else:
+        separator, quoted, cells = read_delimited(path)
+    rows = (row for row in cells if any(map(str.strip, row)))
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
     start = _header_row(sample)
     if len(sample) < start + 2:
         raise InputError(f"{path} has no rows of data below a header.")
-    header = [sample[start][0].lstrip("# "), *sample[start][1:]]
-    if all(len(row) == len(header) + 1 for row in sample[start + 1 :]) and sample[-1][-1]:
-        header.insert(0, "")  # R writes no name above its row names.
-
-    def body() -> Iterator[list[str]]:
-        for row in itertools.chain(sample[start + 1 :], rows):
-            if any(row[len(header) :]):
-                raise InputError(
-                    f"{path}: the row {row[0][:40]!r} has {len(row)} cells, but the header has "
-                    f"{len(header)}. Put quotation marks around cells that hold the separator."
-                )
-            if row != header:
-                yield row[: len(header)] + [""] * (len(header) - len(row))
-
-    return header, body()
-
-
-def _header_row(sample: list[list[str]]) -> int:
-    """The first row that is neither a comment nor a title."""
-    filled = [sum(map(bool, row)) for row in sample]
-    widest = max(filled, default=0)
-    numeric = [any(re.fullmatch(r"[-+]?[\d.]+", cell) for cell in row) for row in sample]
-    for index, row in enumerate(sample[:-1]):
-        above_words = not numeric[index + 1] and any(numeric[index + 2 :])
-        comment = row[0].startswith("#") and (above_words or sample[index + 1][0].startswith("#"))
-        short = filled[index] + (not row[0]) <= widest / 2
-        if not (
-            comment or short or (above_words and filled[index] + (not row[0]) < filled[index + 1])
-        ):
-            return index
-    return 0
+    header = [clean(name) for name in sample[start]]
+    header[0] = header[0].lstrip("# ")
+    below = sample[start + 1 :]
+    if _lacks_name_of_row_names(header, below, separator, quoted):
+        header.insert(0, "")
+    return Rows(path, separator, header, _body(itertools.chain(below, rows), header, path))
 
 
 def read_table(path: Path) -> pd.DataFrame:
     """A table of text cells. Nothing is converted, so ``007`` stays ``007``."""
-    header, rows = read_rows(path)
-    names = [unquote(name) or f"column {index + 1}" for index, name in enumerate(header)]
-    cells = [[unquote(cell) for cell in row] for row in rows]
-    table = pd.DataFrame(cells, columns=names, dtype=object)
-    for name in table.columns[table.columns.duplicated()].unique():
-        if table[name].nunique(axis=1).max() > 1:
-            raise InputError(f"{path} has two different columns named {name!r}. Rename one.")
-    return table.loc[:, ~table.columns.duplicated()]
+    return read_rows(path).frame()
+
+
+def _header_row(sample: list[list[str]]) -> int:
+    """The first row that is neither a comment nor a title."""
+    filled = [len(row) - row.count("") - row.count(" ") for row in sample]
+    widest = max(filled, default=0)
+    numeric = [any(map(is_number, row)) for row in sample]
+    for index, row in enumerate(sample[:-1]):
+        above_words = not numeric[index + 1] and any(numeric[index + 2 :])
+        below = sample[index + 1]
+        above_header = not numeric[index + 1] and any(normal(c) in ID_COLUMNS for c in below[:5])
+        comment = row[0].startswith("#") and (above_words or above_header or below[0][:1] == "#")
+        size = filled[index] + (not row[0])
+        title = size <= widest / 2 or (above_words and size < filled[index + 1])
+        if not comment and not title:
+            return index
+    return 0
+
+
+def _lacks_name_of_row_names(
+    header: list[str], rows: list[list[str]], separator: str, quoted: bool
+) -> bool:
+    """R writes no name above its row names. A separator inside a cell also lengthens a row."""
+    rows = [row for row in rows if list(map(clean, row)) != header]
+    if any(len(row) != len(header) + 1 for row in rows) or not any(row[-1] for row in rows):
+        return False
+    if normal(header[0]) not in ID_COLUMNS or quoted:
+        return True
+    return separator == "\t" and all(row[0].isdecimal() for row in rows)
+
+
+def _body(rows: Iterable[list[str]], header: list[str], path: Path) -> Iterator[list[str]]:
+    names = [name.casefold() for name in header if name]
+    known = {*names, ""}
+    count = 0
+    short = []
+    for row in rows:
+        if all(clean(cell).lstrip("# ").casefold() in known for cell in row):
+            again = [clean(cell).lstrip("# ").casefold() for cell in row if clean(cell)]
+            if again == names:
+                continue
+            if sorted(again) == sorted(names) and not any(map(is_number, names[:1])):
+                raise InputError(
+                    f"{path} repeats its header with the columns in another order. Put the parts "
+                    "in one order."
+                )
+        if any(map(str.strip, row[len(header) :])):
+            raise InputError(
+                f"{path}: the row {row[0][:40]!r} has {len(row)} cells, but the header has "
+                f"{len(header)}. Put quotation marks around cells that hold the separator."
+            )
+        count += 1
+        if len(row) < len(header) and any(header[len(row) :]):
+            short.append(row[0][:40])
+        yield row if len(row) == len(header) else (row + [""] * len(header))[: len(header)]
+    if not count:
+        raise InputError(f"{path} has no rows of data below a header.")
+    if short:
+        warn(
+            f"{path}: the rows {listing(short)} have fewer cells than the header, so their last "
+            "columns are read as empty. Check that the file is whole."
+        )
 
 
 def find_column(columns: Iterable[str], name: str, owner: object) -> str:
@@ -173,18 +173,3 @@ def first_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
     """The column with the first of these normalised names that is present."""
     known = {normal(column): column for column in reversed(list(columns))}
     return next((known[name] for name in names if name in known), None)
-
-
-def to_number(cell: str, where: str) -> float:
-    """A cell's number, NaN if it is missing. ``where`` starts the message if it is neither."""
-    if is_missing(cell):
-        return math.nan
-    if _THOUSANDS.fullmatch(cell):
-        if _COMMA_NUMBER.fullmatch(cell):
-            readings = f"{cell.replace(',', '')} or {_point(cell)}"
-            raise InputError(f"{where}: {cell!r} could be {readings}. Save it without the comma.")
-        cell = cell.replace(",", "")
-    try:
-        return float(_point(cell))
-    except ValueError:
-        raise InputError(f"{where}: {cell[:40]!r} is not a number.") from None
