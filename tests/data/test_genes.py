@@ -46,6 +46,7 @@ def read(clinical, genes, **options):
         (NAMED, "patient_id,group,A / P1,adjacent normal,1 / P1,tumour,10 / P2,tumour,20"),
         (NAMED, "patient_id,sample_type,A / P1,11,1 / P1,06,6 / P1,01,10 / P2,01,20"),
         (NAMED, "patient_id,sample,A / P1,P1-N,1 / P1,P1-T,10 / P2,P2-T,20"),
+        ("patient,sample / P1,C3N-1 / P2,C3N-2", "gene,C3N-1,C3N-2 / A,10,20"),
         (NAMED, "gene,P1,P1,P2 / tissue,normal,tumor,tumor / A,1,10,20"),
         (NAMED, "#1.2 / 1\t2 / Name\tDescription\tP1\tP2 / A\tna\t10\t20"),
         (NAMED, "gene;P1;P2 / A;10,0;20,0 / NA;1;2 / NA;3;4 / 01. Mär;1;2 / 44256;1;2"),

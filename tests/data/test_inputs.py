@@ -227,3 +227,18 @@ def train_and_build_new(case, *flags):
     for store, name in ("a.zarr", "train"), ("b.zarr", "new"):
         cli("build", store, "--clinical", f"{name}_c.csv", "--genes", f"{name}_g.csv")
     cli("train", "a.zarr", "--out", "m", *QUICK_FLAGS, *flags)
+
+
+@pytest.mark.slow
+def test_a_covariate_in_another_unit_is_refused():
+    train_and_build_new("covariate-other-unit", "--covariates", "age,stage")
+    shown = cli("predict", "m", "b.zarr", "--out", "p.csv", code=2)
+    assert "'age'" in shown
+    assert "unit" in shown
+
+
+@pytest.mark.slow
+def test_another_hospitals_patients_with_the_same_numbers_are_scored():
+    train_and_build_new("outside-cohort-same-numbers")
+    cli("evaluate", "m", "b.zarr", "--out", "e")
+    assert len(pd.read_csv("e/predictions.csv")) == len(Cohort("b.zarr"))

@@ -147,8 +147,8 @@ def test_a_report_past_the_limit_is_refused():
 def test_a_stray_quotation_mark_that_happens_to_close():
     with pytest.raises(InputError, match="row 'P1' never closes"):
         read_reports(saved('patient_id\ttext\nP1\t"Left breast\nP2\tSmall\nP3\tNode of 1"\n'))
-    reports, _, _ = read_reports(saved('patient_id,text\nP1,"Left, upper\n2 nodes, clear"\n'))
-    assert reports == [("P1", "Left, upper\n2 nodes, clear")]
+    reports, _, _ = read_reports(saved('patient_id,text\nP1,"BREAST, left\nT2, N0"\n'))
+    assert reports == [("P1", "BREAST, left\nT2, N0")]
 
 
 def test_a_report_reads_alike_from_any_system():

@@ -121,8 +121,14 @@ def _are_rows(lines: list[str], separator: str, record: list[str]) -> bool:
     rows = [line.split(separator) for line in lines if line.strip()]
     if len(rows) < 2 or any(len(row) < max(len(record), 2) for row in rows):
         return False
-    for cells in zip(*rows, strict=False):
-        shapes = {re.sub(r"[^\W_]*\d[^\W_]*|[A-Z]+", "9", cell.strip()) for cell in cells}
-        if len(shapes) == 1 and re.fullmatch(r"\S*9\S*", shapes.pop()):
-            return True
-    return False
+    if separator == "\t" and all(len(row) == len(record) for row in rows):
+        return True
+    shapes = ({_shape(cell.strip()) for cell in cells} for cells in zip(*rows, strict=False))
+    return any(len(found) == 1 and None not in found for found in shapes)
+
+
+def _shape(cell: str) -> tuple[str, str] | None:
+    """What one cohort's identifiers share: their first letter and their punctuation."""
+    if not re.fullmatch(r"\S*\d\S*", cell):
+        return None
+    return "" if cell[0].isdecimal() else cell[0], re.sub(r"[^\W_]", "", cell)

@@ -37,7 +37,7 @@ _SUMMARY = re.compile(
     r"|sum|mean|average|median|gesamt|summe|lib(?:rary)?_size"
 )
 _NORMAL_FILE = re.compile(r"[-_. ](?:normal|nat)(?![a-z])", re.IGNORECASE)
-_NORMAL_SAMPLE = re.compile(r"[-_. \d]n\d*(?:$|[-_. ])", re.IGNORECASE)
+_NORMAL_SAMPLE = re.compile(r"[-_. \d]n\d{0,2}$|[-_]n\d\d[-_]", re.IGNORECASE)
 _SAY_WHICH = (
     "In a table, put such names in a column called patient_id or sample_id. For slides, give "
     "--slide-table."
