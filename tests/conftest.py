@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,8 @@ import torch
 from helpers import QUICK
 from hypothesis import settings
 
-from hypersurv import simulate_cohort, workflows
+from hypersurv import load_plugins, simulate_cohort, workflows
+from hypersurv.core import registry
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -18,6 +20,18 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HYPERSURV_CACHE", str(tmp_path / "cache"))
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def plugins(monkeypatch):
+    """The plug-ins of ``plugins.py``, which no other test's registry keeps."""
+    monkeypatch.setenv("HYPERSURV_PLUGINS", "")
+    for own in registry.EXPERTS, registry.MODELS, registry.POOLINGS, registry.LOSSES:
+        own.names()
+        monkeypatch.setattr(own, "entries", dict(own.entries))
+    path = Path(shutil.copy(Path(__file__).with_name("plugins.py"), "my_plugins.py"))
+    load_plugins([path])
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -1,25 +1,40 @@
 """Small patients, configs and runs that many tests share."""
 
+import contextlib
+import io
 import json
+import math
 import os
+import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import lightning as L
 import psutil
 import pytest
 import torch
 from click.testing import CliRunner
+from torch.utils.data import DataLoader
 
-from hypersurv import HyperSurvConfig, Patient
+from hypersurv import HyperSurvConfig, Patient, collate
 from hypersurv.cli import main
+from hypersurv.core import registry
 
 ROOT = Path(__file__).parents[1]
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 QUICK = ["dim=16", "layers=1", "epochs=1", "batch_size=32"]
 QUICK_FLAGS = [part for setting in QUICK for part in ("--set", setting)]
 NO_NOISE = {"dropout": 0.0, "input_dropout": 0.0, "modality_dropout": 0.0, "gate_balance": 0.0}
+PLUG_INS = {
+    "model": {"model": "test-mean", "model_options": {"hidden": 8}},
+    "pooling": {"pooling": "test-peak"},
+    "loss": {"loss": "test-pairs"},
+    "cox": {"loss": "cox", "unimodal_weight": 0.5, "token_budget": 60},
+}
+"""Settings that use each kind of plug-in in ``plugins.py``, and the built-in loss on risk."""
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -56,6 +71,17 @@ def make_patients(count=24, patches=12, seed=0, missing=True):
         )
         for i in range(count)
     ]
+
+
+def with_radiology(patient):
+    """With an extra modality that gives the outcome away, as a vector or as rows."""
+    shape = (3, 6) if patient.event else (6,)
+    noise = torch.randn(shape, generator=torch.Generator().manual_seed(int(1e6 * patient.time)))
+    return replace(patient, extras={"radiology": 0.3 * noise - math.log(patient.time)})
+
+
+def loader(patients, size=16, **options):
+    return DataLoader(patients, size, collate_fn=collate, **options)
 
 
 def trainer(**options):
@@ -96,3 +122,17 @@ def python(*arguments, cwd=None, env=(), timeout=240):
         pytest.fail(f"No end after {timeout} s:\n{process.communicate()[0]}")
     assert process.returncode == 0, output
     return output
+
+
+def run_script(script, *arguments):
+    """What a script prints. It runs in this process, unless it starts processes of its own."""
+    if "ddp" in script.read_text():
+        return python(script, *arguments)
+    registries = [registry.EXPERTS, registry.MODELS, registry.POOLINGS, registry.LOSSES]
+    with contextlib.ExitStack() as stack:
+        for own in registries:
+            own.names()
+            stack.enter_context(mock.patch.dict(own.entries))
+        printed = stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        runpy.run_path(str(script), run_name="__main__")
+    return printed.getvalue()

@@ -6,12 +6,13 @@ from torch import nn
 from hypersurv import Expert, HyperSurvNetwork, InputError, register_expert
 from hypersurv.core.settings import resolve_config
 from hypersurv.data.cohort import Cohort
-from hypersurv.experts import registry
+from hypersurv.core.registry import EXPERTS
 
 
 @pytest.fixture(autouse=True)
 def _own_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_EXPERTS", dict(registry._EXPERTS))
+    EXPERTS.names()
+    monkeypatch.setattr(EXPERTS, "entries", dict(EXPERTS.entries))
 
 
 def define():
@@ -33,7 +34,7 @@ def define():
 def test_a_cell_may_run_twice_but_a_name_has_one_owner():
     define()
     latest = define()
-    assert registry.find_expert("mine") is latest
+    assert EXPERTS.find("mine") is latest
     with pytest.raises(InputError, match="mine"):
         register_expert("mine")(type("Other", (Expert,), {}))
 
@@ -52,7 +53,7 @@ def test_options_pools_coordinates_and_a_weighted_loss(store):
     without = network(patients)
     network.config.loss_weights = {"size": 2.0}
     weighted = network(patients)
-    expert = network.body.layers[0].experts[0]
+    expert = network.model.layers[0].experts[0]
     assert expert.gain == 0.1
     assert expert.seen.coords[expert.seen.mask & (expert.seen.modality == 0)].isfinite().all()
     torch.testing.assert_close(weighted.loss - without.loss, 2 * weighted.terms["size"].mean())
@@ -61,11 +62,12 @@ def test_options_pools_coordinates_and_a_weighted_loss(store):
 def test_a_checkpoint_names_its_missing_plug_in():
     define()
     HyperSurvNetwork.from_patients(make_patients(), small(experts=["mine"])).save("m.ckpt")
-    del registry._EXPERTS["mine"]
+    del EXPERTS.entries["mine"]
     with pytest.raises(InputError, match="(?si)'mine'.*import|import.*'mine'"):
         HyperSurvNetwork.load("m.ckpt")
 
 
+@pytest.mark.slow
 def test_an_installed_plug_in_is_found_by_the_command(store, tmp_path):
     (package := tmp_path / "package").mkdir()
     (package / "halving.py").write_text("""

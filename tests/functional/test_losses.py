@@ -42,3 +42,15 @@ def test_extreme_logits_give_a_finite_loss():
     (loss := survival_nll(logits, torch.tensor([1, 0]), torch.tensor([False, True]))).backward()
     assert loss.isfinite()
     assert logits.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("length", [30.0, 700.0, 1e6])
+def test_the_cone_losses_stay_right_far_from_the_origin(length):
+    text = (length * torch.tensor([[0.6, 0.8]])).double().requires_grad_()
+    across = (length * torch.tensor([[0.8, -0.6]])).double().requires_grad_()
+    assert genericity_loss(text).item() == pytest.approx(length)
+    assert entailment_loss(text, across).item() == pytest.approx(torch.pi)
+    assert entailment_loss(length * torch.eye(2)[:1], 2 * length * torch.eye(2)[:1]) == 0
+    (entailment_loss(text, across) + genericity_loss(text)).backward()
+    assert text.grad.isfinite().all()
+    assert across.grad.isfinite().all()

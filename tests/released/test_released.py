@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import python, trainer
+from helpers import run_script, trainer
 
 from hypersurv import CohortDataModule, HyperSurvModule, HyperSurvNetwork, Patient, workflows
 
@@ -74,4 +74,4 @@ def test_a_released_store_opens_whole(released):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_released_example_runs_unchanged(released, store, name):
-    assert ": " in python(released / "examples" / f"{name}.py", store)
+    assert ": " in run_script(released / "examples" / f"{name}.py", store)

@@ -26,7 +26,7 @@ Rate = Annotated[float, Field(ge=0, lt=1)]
 
 EDITABLE = frozenset(
     {"linear_weight", "share_prior", "share_prior_strength", "unvalidated_share", "gate_balance"}
-    | {"alpha", "fec_weight", "tgc_weight", "fec_negatives", "k_t", "k_p", "beta", "loss_weights"}
+    | {"alpha", "fec_weight", "tgc_weight", "fec_negatives", "k_t", "k_p", "beta", "widest_cone", "loss_weights"}
     | {"auxiliary_weight", "bss_weight", "bss_k", "bss_temperature", "modality_dropout"}
     | {"optimizer", "lr", "lr_decay", "weight_decay", "epochs", "patience", "averaging"}
     | {"batch_size", "micro_batch", "train_patches", "token_budget"}
@@ -52,7 +52,7 @@ class HyperSurvConfig(BaseModel):
     """Keyword arguments for the model."""
     dim: Count = 32
     """The width of every token."""
-    layers: int = Field(default=2, ge=0)
+    layers: int = Field(default=1, ge=0)
     """Tri-MoME layers. With none, the modalities meet only in the pooling and the head."""
     experts: Annotated[list[str] | list[list[str]], Commas] = ["trans", "snn", "skip"]
     """The pool of experts, or one pool for each layer."""
@@ -130,7 +130,7 @@ class HyperSurvConfig(BaseModel):
     """The factor on the report's words."""
     fact_gain: Weight = 1.0
     """The factor on the report's stated facts."""
-    score_gain: Positive | None = 4.0
+    score_gain: Positive | None = 8.0
     """Pooling scores are multiplied by this over ``√dim``; with none they are left as they are."""
     fused_gain: Weight = 1.0
     """The factor on the score that is read from the fused tokens."""
@@ -157,6 +157,8 @@ class HyperSurvConfig(BaseModel):
     """The patches that the cones should hold."""
     beta: Positive = 0.1
     """The cones' width."""
+    widest_cone: Annotated[float, Field(gt=0, le=90)] | None = 55.0
+    """The largest half-aperture in degrees, which keeps the text off the origin; or no limit."""
     unimodal_weight: Weight = 0.0
     """The weight of a survival loss on each modality's own head. With 0 there are none."""
     bss_weight: Weight = 0.0
@@ -170,11 +172,11 @@ class HyperSurvConfig(BaseModel):
 
     optimizer: Literal["adam", "adamw"] = "adamw"
     """Adam, whose weight decay is an L2 penalty, or AdamW, whose decay is apart from the loss."""
-    lr: Positive = 5e-3
+    lr: Positive = 1e-2
     """The learning rate in the first epoch."""
     lr_decay: float = Field(default=1.0, gt=0, le=1)
     """What the learning rate is multiplied by after each epoch."""
-    weight_decay: Weight = 0.3
+    weight_decay: Weight = 1.0
     """The optimiser's weight decay."""
     dropout: Rate = 0.0
     """Dropout inside the network."""
@@ -190,7 +192,7 @@ class HyperSurvConfig(BaseModel):
     averaging: Rate = 0.98
     """The decay, for each step, of the running average of the weights that is validated and
     kept. With 0 the weights themselves are."""
-    batch_size: Count = 16
+    batch_size: Count = 32
     """Patients per step and device in the commands. Your own data module has ``batch_size``."""
 
     micro_batch: Count = 4096
@@ -208,6 +210,8 @@ class HyperSurvConfig(BaseModel):
         for key, field in type(self).model_fields.items():
             if key not in self.model_fields_set and not self.in_use:
                 values[key] = copy.deepcopy(defaults.get(key, field.default))
+        if "layers" not in self.model_fields_set and any(isinstance(x, list) for x in self.experts):
+            values["layers"] = len(self.experts)
         values["linear_priors"] = RELEASE_0_1["linear_priors"] | self.linear_priors
         self._check()
         return self

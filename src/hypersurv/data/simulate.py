@@ -15,7 +15,7 @@ from hypersurv.text.lexicon import english
 
 _GROUPS, _GENES_PER_GROUP = 6, 12
 _TEXT_DIM, _TRAITS, _TILE = 32, 3, 224
-_EFFECT = 0.9
+_EFFECT, _PRODUCT_EFFECT = 0.9, 2.0
 _FINDINGS = ("vascular invasion", "tumour necrosis", "nodal metastasis", "perineural invasion")
 _FILLER = ("Received in formalin", "The specimen is inked", "Sections are submitted")
 
@@ -29,6 +29,7 @@ def simulate_cohort(
     seed: int = 0,
     *,
     signal_share: float = 0.2,
+    interaction: float = 0.0,
     overwrite: bool = False,
 ) -> Path:
     """Write a simulated cohort store, and return its path.
@@ -47,15 +48,20 @@ def simulate_cohort(
         missing: The share of patients without each modality. Everyone keeps at least one.
         seed: Seeds the patients.
         signal_share: The share of each bag that is planted.
+        interaction: From 0 to 1, how far the log hazard is instead the product of the slides' part
+            and the genes', which no linear model can see.
         overwrite: Whether to replace a store at ``path``.
     """
     if min(patients, patches, patch_dim) < 1 or not 0 <= missing < 1 or not 0 < signal_share <= 1:
         raise InputError("Sizes must be positive, missing in [0, 1) and signal_share in (0, 1].")
+    if not 0 <= interaction <= 1:
+        raise InputError(f"interaction must lie between 0 and 1, not {interaction}.")
     random, world = np.random.default_rng([seed, 1]), np.random.default_rng(0)
     ids = [f"S{seed}-{number:04d}" for number in range(patients)]
     parts = 0.5 * random.normal(size=(patients, 1)) + 0.866 * random.normal(size=(patients, 3))
     traits = random.normal(size=(patients, _TRAITS))
-    risk = _EFFECT * parts.sum(axis=1)
+    risk = (1 - interaction) * _EFFECT * parts.sum(axis=1)
+    risk += interaction * _PRODUCT_EFFECT * parts[:, 0] * parts[:, 1]
     death, leaves = random.exponential(30 * np.exp(-risk)), random.uniform(6, 120, patients)
     time, event = np.minimum(death, leaves).round(2), death <= leaves
     has = random.random((patients, 3)) >= missing

@@ -22,7 +22,9 @@ from hypersurv.network.prepared import Layout, Part, Prepared, Priors, Stream
 from hypersurv.preprocessing.base import Sparse
 from hypersurv.preprocessing.fitted import Encoded, Inputs
 from hypersurv.preprocessing.roster import Fingerprint
-from hypersurv.preprocessing.slides import summarise_bag
+from hypersurv.preprocessing.slides import check_scale, summarise_bag
+
+_ROWS_TO_CHECK = 32
 
 
 class _Sample(NamedTuple):
@@ -112,12 +114,21 @@ class Preparer:
             rows["reports"] = {"values": encoded.report.tokens, "kinds": encoded.report.kinds}
             blocks = encoded.report.blocks
             vectors["reports"] = {n: _dense(blocks[n]) for n in ("terms", "facts") if n in blocks}
+        if not self.training:
+            self._check_scales(patient, rows)
         priors = (
             self.linear.offset(inputs, patient),
             0.0 if self.training else self.linear.score(inputs, encoded, bag),
             self.linear.auxiliary_target(inputs, patient) if self.training else math.nan,
         )
         return _Sample(rows, vectors, patches, priors)
+
+    def _check_scales(self, patient: Patient, rows: dict[str, dict[str, Tensor]]) -> None:
+        for name in rows.keys() - {"genes"}:  # Genes are ranked or clipped.
+            values = rows[name]["values"][:_ROWS_TO_CHECK].cpu()
+            if name == "slides" and self.inputs.slides:
+                values = (values - self.inputs.slides.mean) * self.inputs.slides.scale
+            check_scale(patient, name, values)
 
     def _with_dropout(self, encoded: Encoded, generator: torch.Generator | None) -> Encoded:
         if not self.dropout:

@@ -1,5 +1,7 @@
 """The cone losses on a batch's last tokens, and what is logged of the cones' shape."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -24,7 +26,7 @@ def cone_terms(
     if Modality.REPORT not in scores:
         return {"fec": zero, "tgc": zero}, {}
     report = tokens.view(Modality.REPORT)
-    clauses = lift(bounded(report.values))
+    clauses = apexes(report.values, config)
     terms = {"fec": zero, "tgc": _mean(clauses.radius, report.mask)}
     places, text_mask = _top(scores[Modality.REPORT], config.k_t)
     text = Polar(clauses.radius.gather(1, places), _rows(clauses.direction, places))
@@ -48,6 +50,18 @@ def cone_terms(
         name: torch.where(m, x.detach().float(), torch.nan) for name, (x, m) in samples.items()
     }
     return terms, stats
+
+
+def apexes(clauses: Tensor, config: HyperSurvConfig) -> Polar:
+    """Report tokens on the manifold, far enough from the origin for ``config.widest_cone``.
+
+    Both losses fall as the text nears the origin, where every cone is a half-space.
+    """
+    radius, direction = lift(bounded(clauses))
+    if config.widest_cone:
+        nearest = math.asinh(2 * config.beta / math.sin(math.radians(config.widest_cone)))
+        radius = (radius.square() + nearest**2).sqrt()
+    return Polar(radius, direction)
 
 
 def _top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:

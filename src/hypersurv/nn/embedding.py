@@ -50,6 +50,7 @@ class GeneTokens(nn.Module):
         self.bias = nn.Parameter(torch.zeros(len(groups), config.dim))
         self.hide, self.dropout = nn.Dropout(config.input_dropout), nn.AlphaDropout(config.dropout)
         self.gain = config.gene_norm / widths["genes"] ** 0.5 if config.gene_norm else 1.0
+        self.gain *= _width_gain(widths["genes"], config)
         columns = torch.tensor([column for own in groups for column in own], dtype=torch.int64)
         self.register_buffer("columns", columns, persistent=False)
 

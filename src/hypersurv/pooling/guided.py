@@ -1,33 +1,48 @@
-"""Pooling whose query comes from the other modalities."""
+"""Pooling with several queries, which the other modalities steer."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
-from hypersurv.core.tokens import Tokens
-from hypersurv.pooling.attention import AttentionPooling
-from hypersurv.pooling.base import register_pooling, softmax_pool
+from hypersurv.core.config import HyperSurvConfig
+from hypersurv.core.tokens import Tokens, masked_mean
+from hypersurv.pooling.base import Pooling, register_pooling
 
 
 @register_pooling("guided")
-class GuidedPooling(AttentionPooling):
-    """The tokens' mean under ``softmax(X (A + Q c))``; c sums the other modalities' mean tokens.
+class GuidedPooling(Pooling):
+    """Each query pools a slice of the features, under ``softmax(X (A + Q c))``.
 
-    A report can so say which tissue to look at. A and Q start at zero.
+    c sums the other modalities' mean tokens, so a report can say which tissue to look at. The
+    queries start apart, which gives a rare tissue several chances to be found. The scores that it
+    returns are those of the queries' mean attention.
 
     Args:
         dim: The tokens' width.
+        queries: How many queries there are, at most.
         gain: A factor on the scores.
+        spread: The deviation of A's first entries.
     """
 
-    def __init__(self, dim: int, gain: float = 1.0) -> None:
-        super().__init__(dim, gain)
-        self.query = nn.Linear(dim, dim, bias=False)
-        nn.init.zeros_(self.query.weight)
+    def __init__(self, dim: int, queries: int = 4, gain: float = 1.0, spread: float = 0.1) -> None:
+        super().__init__(dim)
+        self.queries = max(count for count in range(1, queries + 1) if dim % count == 0)
+        self.gain = gain
+        self.fixed = nn.Parameter(spread * torch.randn(dim, self.queries))
+        self.steered = nn.Linear(dim, dim * self.queries, bias=False)
+        nn.init.zeros_(self.steered.weight)
 
-    def forward(  # type: ignore[override]
-        self, values: Tensor, mask: Tensor, context: Tokens
-    ) -> tuple[Tensor, Tensor]:
+    @classmethod
+    def options_from(cls, config: HyperSurvConfig) -> dict[str, Any]:
+        return {"gain": config.score_gain / config.dim**0.5} if config.score_gain else {}
+
+    def forward(self, values: Tensor, mask: Tensor, context: Tokens) -> tuple[Tensor, Tensor]:
         summary = values.new_zeros(len(values), self.dim)
-        for kind, _, _ in context.split():
-            summary = summary + context.mean(kind)
-        query = self.weight + self.query(summary)[..., None] / self.dim**0.5
-        return softmax_pool(values, mask, (values @ (self.gain * query))[..., 0])
+        for _, others, real in context.split():
+            summary = summary + masked_mean(others, real)
+        steering = self.steered(summary).unflatten(1, self.fixed.shape) / self.dim**0.5
+        scores = (self.gain * (self.fixed + steering)).mT @ values.mT
+        weights = scores.float().masked_fill(~mask[:, None], -torch.inf).softmax(dim=2)
+        pooled = (weights.to(values.dtype) @ values).unflatten(2, (self.queries, -1))
+        return pooled.diagonal(dim1=1, dim2=2).mT.flatten(1), weights.detach().mean(dim=1).log()

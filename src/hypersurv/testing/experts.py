@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,12 +10,11 @@ from torch import Tensor, nn
 
 from hypersurv.core.tokens import Modality, Tokens
 from hypersurv.experts.base import Expert, make_expert
+from hypersurv.testing.rules import jostle, require, require_gradients, run_rules, same
 from hypersurv.training.devices import seeded
 
-__all__ = ["check_expert"]
-
 # Each patient's number of slide, gene and report tokens. The long bag passes the landmark count.
-_COUNTS = ((150, 4, 6), (7, 4, 3), (1, 2, 1))
+COUNTS = ((150, 4, 6), (7, 4, 3), (1, 2, 1))
 
 
 def check_expert(
@@ -42,22 +42,14 @@ def check_expert(
         "gradients": _gradients,
         "bfloat16": _bfloat16,
     }
-    broken = []
     with seeded(None, 0):
         module = make_expert(expert, dim, dict(options or {}))[0].eval()
-        with torch.no_grad():  # A layer that starts at zero would hide what lies before it.
-            for parameter in module.parameters():
-                parameter.add_(0.05 * torch.randn_like(parameter))
-        for name, rule in rules.items():
-            try:
-                rule(copy.deepcopy(module), dim)
-            except Exception as error:  # Whatever an expert raises is a finding.
-                broken.append(f"{name}: {error}")
-    if broken:
-        raise AssertionError("\n".join([f"{type(module).__name__} breaks the contract.", *broken]))
+        jostle(module)
+        bound = {name: partial(rule, copy.deepcopy(module), dim) for name, rule in rules.items()}
+        run_rules(type(module).__name__, bound)
 
 
-def _tokens(counts: Any, dim: int, extra: int = 0, fill: float = 0.0) -> Tokens:
+def example_tokens(counts: Any, dim: int, extra: int = 0, fill: float = 0.0) -> Tokens:
     """Patients whose values follow from their counts alone, with ``extra`` padded places."""
     sizes = [most + extra if most else 0 for most in map(max, zip(*counts, strict=True))]
     modality = torch.tensor(list(Modality)).repeat_interleave(torch.tensor(sizes))
@@ -76,69 +68,56 @@ def _tokens(counts: Any, dim: int, extra: int = 0, fill: float = 0.0) -> Tokens:
 def _run(expert: nn.Module, tokens: Tokens) -> Tensor:
     """The real tokens' results, patient after patient."""
     result = expert(tokens)
-    _require(isinstance(result, Tokens), "forward must return Tokens; use tokens.with_values")
-    _require(result.values.shape == tokens.values.shape, "the values changed shape")
-    _require(torch.equal(result.mask, tokens.mask), "the mask changed")
+    require(isinstance(result, Tokens), "forward must return Tokens; use tokens.with_values")
+    require(result.values.shape == tokens.values.shape, "the values changed shape")
+    require(torch.equal(result.mask, tokens.mask), "the mask changed")
     values: Tensor = result.values[tokens.mask]
-    _require(all(x.isfinite().all() for x in (values, *result.losses.values())), "not finite")
+    require(all(x.isfinite().all() for x in (values, *result.losses.values())), "not finite")
     return values
 
 
-def _require(holds: object, message: str) -> None:
-    if not holds:
-        raise AssertionError(message)
-
-
-def _same(first: Tensor, second: Tensor) -> bool:
-    return torch.allclose(first, second, atol=1e-3, rtol=1e-3)
-
-
 def _shape(expert: nn.Module, dim: int) -> None:
-    tokens = _tokens(_COUNTS, dim)
+    tokens = example_tokens(COUNTS, dim)
     _run(expert, tokens)
-    _require(
-        torch.equal(tokens.values, _tokens(_COUNTS, dim).values), "the input was changed in place"
+    require(
+        torch.equal(tokens.values, example_tokens(COUNTS, dim).values), "the input was changed in place"
     )
 
 
 def _padding(expert: nn.Module, dim: int) -> None:
-    for own in _COUNTS:
-        padded = _run(expert, _tokens([own], dim, extra=5, fill=3.0))
-        _require(_same(padded, _run(expert, _tokens([own], dim))), "padding changes real tokens")
+    for own in COUNTS:
+        padded = _run(expert, example_tokens([own], dim, extra=5, fill=3.0))
+        require(same(padded, _run(expert, example_tokens([own], dim))), "padding changes real tokens")
 
 
 def _batch_mates(expert: nn.Module, dim: int) -> None:
-    tokens, count = _tokens(_COUNTS, dim), sum(_COUNTS[0])
+    tokens, count = example_tokens(COUNTS, dim), sum(COUNTS[0])
     changed = tokens.with_values(torch.cat([tokens.values[:1], 1 - 2 * tokens.values[1:]]))
-    same = _same(_run(expert, tokens)[:count], _run(expert, changed)[:count])
-    _require(same, "a patient's result depends on the others in the batch")
+    same = same(_run(expert, tokens)[:count], _run(expert, changed)[:count])
+    require(same, "a patient's result depends on the others in the batch")
 
 
 def _absent_modality(expert: nn.Module, dim: int) -> None:
     for kept in (0, 1, 1), (1, 0, 1), (1, 1, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1):
-        own = tuple(count * keep for count, keep in zip(_COUNTS[1], kept, strict=True))
-        for counts in [own], [own, _COUNTS[0]]:
-            tokens = _tokens(counts, dim)
+        own = tuple(count * keep for count, keep in zip(COUNTS[1], kept, strict=True))
+        for counts in [own], [own, COUNTS[0]]:
+            tokens = example_tokens(counts, dim)
             tokens.values.requires_grad_()
             (gradient,) = torch.autograd.grad(_run(expert, tokens).square().sum(), tokens.values)
-            _require(gradient.isfinite().all(), "gradients are not finite")
+            require(gradient.isfinite().all(), "gradients are not finite")
 
 
 def _gradients(expert: nn.Module, dim: int) -> None:
-    tokens = _tokens(_COUNTS, dim)
+    tokens = example_tokens(COUNTS, dim)
     tokens.values.requires_grad_()
     result = expert.train()(tokens)
     values = result.values[tokens.mask]
     sum(result.losses.values(), (values * torch.randn_like(values)).sum()).sum().backward()
-    leaves = {"the input": tokens.values} | dict(expert.named_parameters())
-    for name, leaf in leaves.items():
-        if leaf.requires_grad:
-            _require(leaf.grad is not None, f"no gradient reaches {name}")
-            _require(leaf.grad is None or leaf.grad.isfinite().all(), f"{name}'s is not finite")
+    require_gradients({"the input": tokens.values} | dict(expert.named_parameters()))
 
 
 def _bfloat16(expert: nn.Module, dim: int) -> None:
-    tokens = _tokens(_COUNTS, dim)
+    tokens = example_tokens(COUNTS, dim)
     with torch.autocast("cpu", torch.bfloat16):
         _run(expert, tokens)
         _run(expert, tokens.with_values(tokens.values.bfloat16()))

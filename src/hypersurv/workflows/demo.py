@@ -7,13 +7,22 @@ from hypersurv.data.simulate import simulate_cohort
 from hypersurv.workflows.cv import cv
 from hypersurv.workflows.folder import check_folder, read_record
 
-_DEMO_PATIENTS = 300
+_COHORT: dict[str, Any] = {"patients": 600, "patches": 32, "patch_dim": 32, "missing": 0.05}
+_INTERACTION = 0.8
 
 
 def demo(out: str | Path = "hypersurv-demo", *, overwrite: bool = False) -> dict[str, Any]:
-    """Simulate a cohort into ``out``, and cross-validate on it."""
+    """Cross-validate on simulated patients, and return what ``metrics.json`` holds.
+
+    Most of their risk is a product of a few patches' grade and a gene pathway, which the linear
+    baselines cannot see.
+
+    Args:
+        out: The folder for the store and the results.
+        overwrite: Whether to replace earlier results in it.
+    """
     store = Path(out) / "simulated.zarr"
     record = read_record(Path(out))
     check_folder(Path(out), record, overwrite)
-    simulate_cohort(store, _DEMO_PATIENTS, overwrite=overwrite or bool(record))
-    return cv(store, out, val_fraction=0.2, overwrite=overwrite)
+    simulate_cohort(store, interaction=_INTERACTION, overwrite=overwrite or bool(record), **_COHORT)
+    return cv(store, out, folds=3, val_fraction=0.2, overwrite=overwrite)

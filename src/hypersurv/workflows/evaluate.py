@@ -36,6 +36,22 @@ def evaluate(
 
     Baselines, risk thresholds and the horizon are those frozen at training. Patients whom the
     model was trained on are named and left out.
+
+    Args:
+        model: A checkpoint, a ``train`` folder, or a ``cv`` folder, whose curves are averaged.
+        cohort: The store of the patients, with outcomes.
+        out: The folder for the predictions, scores and report.
+        as_cohort: The training cohort that these patients are like.
+        gene_map: A table from this cohort's gene names to the model's.
+        rescale_genes: Whether to standardise the genes on this cohort itself.
+        endpoint: Another outcome: a prefix such as ``"dss"``, or ``"TIME,EVENT"``.
+        max_time: Censor follow-up at this time.
+        where: Conditions that the patients must meet, such as ``"age>=60"``.
+        masking: Whether to also score every subset of the modalities.
+        adjust: Columns to adjust the hazard ratio for.
+        by: Columns to give the C-index by.
+        hardware: The devices.
+        overwrite: Whether to replace earlier results in ``out``.
     """
     if read_record(Path(out)).get("command") in ("cv", "train"):
         raise InputError(f"{out} holds a trained model. Choose another --out.")

@@ -31,6 +31,18 @@ def explain(
 
     With a ``cv`` folder, the model is that of the fold which held the patient out. Figures, and
     with ``geojson`` each slide's heatmap, go into a folder beside the page.
+
+    Args:
+        model: A checkpoint, or a ``train`` or ``cv`` folder.
+        cohort: The store that holds the patient.
+        patient: Their identifier.
+        out: The folder to write.
+        geojson: Whether to also write each heatmap for QuPath.
+        mpp: Microns a pixel, where the feature file lacks it.
+        as_cohort: The training cohort that this patient is like.
+        gene_map: A table from this cohort's gene names to the model's.
+        rescale_genes: Whether to standardise the genes on this cohort itself.
+        overwrite: Whether to replace an earlier page.
     """
     if mpp is not None and not mpp > 0:
         raise InputError(f"--mpp must be positive, not {mpp}.")

@@ -35,7 +35,19 @@ def predict(
     hardware: Hardware | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """A row for each patient, from a checkpoint or from a ``cv`` folder's mean curve."""
+    """A row for each patient: their risk, risk group and survival at 1, 3 and 5 years.
+
+    Args:
+        model: A checkpoint, a ``train`` folder, or a ``cv`` folder, whose curves are averaged.
+        cohort: The store of the patients. It needs no outcomes.
+        out: A CSV file to write.
+        as_cohort: The training cohort that these patients are like.
+        gene_map: A table from this cohort's gene names to the model's.
+        rescale_genes: Whether to standardise the genes on this cohort itself.
+        where: Conditions that the patients must meet, such as ``"age>=60"``.
+        hardware: The devices.
+        overwrite: Whether to replace ``out``.
+    """
     if out:
         refuse_existing(Path(out), overwrite)
     ensemble = Ensemble(find_checkpoints(model), hardware or Hardware())

@@ -20,6 +20,7 @@ from hypersurv.functional.curves import curve_at
 from hypersurv.network.network import HyperSurvNetwork
 from hypersurv.network.packs import as_output
 from hypersurv.network.parts import split_bag
+from hypersurv.nn.cones import apexes
 from hypersurv.studies.survival.ensemble import Ensemble
 
 _COMPARED_WITH = 500
@@ -187,7 +188,7 @@ def attention(network: HyperSurvNetwork, patient: Patient) -> Attention:
         tokens = output.tokens
         if tokens is None:
             break
-        text = lift(bounded(tokens.view(Modality.REPORT).values[0].cpu()[top]))
+        text = apexes(tokens.view(Modality.REPORT).values[0].cpu()[top], config)
         points = lift(bounded(tokens.view(Modality.SLIDE).values[0].cpu()))
         apertures = half_aperture(text.radius, config.beta)
         if not found.cones:

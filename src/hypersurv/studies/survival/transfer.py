@@ -1,6 +1,7 @@
 """Fitting a new cohort to a trained model: its genes' names and scale, and its covariates."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +15,18 @@ from hypersurv.core.origin import UNKNOWN, GenePanel
 from hypersurv.core.patient import Patient
 from hypersurv.data.cohort import Cohort
 from hypersurv.preprocessing.base import of_cohort
-from hypersurv.preprocessing.covariates import cell_of
+from hypersurv.preprocessing.covariates import Covariate, as_number
 from hypersurv.preprocessing.genes import match_genes, rank_share
 from hypersurv.studies.survival.ensemble import Ensemble
 
+log = logging.getLogger("hypersurv")
 _FEWEST_TO_RESCALE = 30
 # On the training platform about 2% of values lie outside the knots, and ranks spread by 0.29.
 _MOST_OUTSIDE, _LEAST_SPREAD = 0.35, 0.06
+# Below this share of the model's genes, and this number, a match is taken for an accident.
+_LEAST_COVERAGE, _FEWEST_GENES = 0.05, 50
+# A number is unusual this many deviations out. Units of time and size differ by this ratio or more.
+_UNUSUAL, _UNIT_RATIO = 4.0, 5.0
 
 
 def adapt(
@@ -50,7 +56,13 @@ def adapt(
         if used and UNKNOWN in (theirs, inputs.encoders[kind]):
             warn(f"The {kind}' encoder is not named on both sides, so it cannot be checked.")
     _check_covariates(cohort, ensemble)
+    for covariate in inputs.covariates:
+        _check_unit(cohort, covariate, index, refuse=True)
+    for covariate in ensemble.baselines[0].inputs.auxiliary if ensemble.baselines else ():
+        _check_unit(cohort, covariate, index, refuse=False)
     usable = inputs.modalities
+    if absent := [kind for kind in usable if not cohort.has(kind).any()]:
+        log.info("The model also reads %s, which %s lacks.", listing(absent), cohort.name)
     if not (inputs.covariates or any(cohort.has(kind).any() for kind in usable)):
         raise InputError(f"The model reads {listing(usable)}, and {cohort.path} has none of them.")
     return [replace(patient, cohort=name) for patient in cohort.patients], record
@@ -82,11 +94,7 @@ def _align_genes(
         "used": len(used.names),
         "rescaled": rescale,
     }
-    if not record["matched_and_used"]:
-        raise InputError(
-            f"No gene of {cohort.path} is one of the model's. It has {listing(offered, 3)}; the "
-            f"model has {listing(used.names, 3)}. Give a table of new names with --gene-map."
-        )
+    _check_coverage(record["matched_and_used"], used.names, cohort)
     values, knots = torch.from_numpy(cohort.genes)[:, source[source >= 0]], knots[source >= 0]
     measured = int(cohort.has("genes").sum())
     if not rescale:
@@ -105,18 +113,32 @@ def _align_genes(
     return cohort.with_genes(mapped.numpy(), GenePanel(names, {})), record
 
 
+def _check_coverage(matched: int, names: Sequence[str], cohort: Cohort) -> None:
+    counted = f"Only {matched} of the model's {len(names)} genes are in {cohort.path}"
+    if matched < min(_LEAST_COVERAGE * len(names), _FEWEST_GENES):
+        opening = counted if matched else f"No gene of {cohort.path} is one of the model's"
+        raise InputError(
+            f"{opening}. It has {listing(cohort.panel.names, 3)}; the model has "
+            f"{listing(names, 3)}. Give a table of new names with --gene-map, or build it without "
+            "its genes."
+        )
+    if matched < len(names) / 2:
+        warn(f"{counted}, so they say less than in training. --gene-map can rename others.")
+
+
 def _check_scale(values: Tensor, knots: Tensor, patients: int, cohort: Cohort) -> None:
     """Judge by the genes that were continuous in training: mutations are mostly zero anywhere."""
     continuous = (knots.diff(dim=1) > 0).float().mean(dim=1) > 0.5
     values, knots = values[:, continuous], knots[continuous]
     known = ~values.isnan()
-    if known.sum() < 20:
+    if known.sum() < 3:
         return
     outside = float(((values < knots[:, 0]) | (values > knots[:, -1])).sum() / known.sum())
     shares = rank_share(knots, values)
     spread = (shares - shares.nanmean(dim=0)).square().nanmean().sqrt()
     shift = (shares.nanmean() - 0.5).abs()
-    if outside > _MOST_OUTSIDE or (patients >= 10 and (spread < _LEAST_SPREAD or shift > 0.3)):
+    too_many = outside > _MOST_OUTSIDE if known.sum() >= 20 else outside == 1
+    if too_many or (patients >= 10 and (spread < _LEAST_SPREAD or shift > 0.3)):
         levels = values.new_tensor([0.05, 0.95])
         theirs, ours = (x.flatten()[: 2**22].nanquantile(levels).tolist() for x in (values, knots))
         raise InputError(
@@ -134,6 +156,24 @@ def _check_covariates(cohort: Cohort, ensemble: Ensemble) -> None:
                 f"The model needs the covariate {name!r}, which {cohort.path} lacks. Add the "
                 "column to the clinical table; its cells may be empty."
             )
-        cells = {cell_of(patient.covariates, name) for patient in cohort.patients}
+        cells = {covariate.cell(patient, 0) for patient in cohort.patients}
         if strange := sorted(cell for cell in cells if not covariate.reads(cell)):
             warn(f"{name!r} holds {listing(strange)}, unlike in training. They count as missing.")
+
+
+def _check_unit(cohort: Cohort, covariate: Covariate, index: int, refuse: bool) -> None:
+    """Name numbers that lie far from training's. Where most do, it is another unit."""
+    mean, scale = (float(of_cohort(x, index)[0]) for x in (covariate.scaler.mean, covariate.scaler.scale))
+    numbers = [as_number(covariate.cell(patient, index)) for patient in cohort.patients]
+    values = pd.Series(numbers, cohort.ids, dtype=float).dropna()
+    unusual = values[(values - mean).abs() * scale > _UNUSUAL]
+    if covariate.levels or unusual.empty:
+        return
+    typical = float(unusual.median())
+    problem = f"{covariate.name!r} is about {typical:.4g} for {listing(unusual.index, 4)}, but was "
+    problem += f"{mean:.4g} ± {1 / scale:.3g} in training"
+    # One patient can have an extreme value of what varies widely, such as a tumour marker.
+    steady = abs(mean) * scale > 1 and not 1 / _UNIT_RATIO < typical / mean < _UNIT_RATIO
+    if refuse and len(unusual) > len(values) / 2 and (steady or len(values) >= 10):
+        raise InputError(f"In {cohort.path}, {problem}. Give it in the training patients' unit.")
+    warn(f"In {cohort.path}, {problem}. Check its unit: it counts as three deviations out.")

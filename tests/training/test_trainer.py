@@ -1,21 +1,19 @@
+import copy
 from dataclasses import replace
 from pathlib import Path
 
 import lightning as L
 import pytest
 import torch
-from helpers import make_patients, small, trainer
+from helpers import NO_NOISE, loader, make_patients, small, trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from lightning.pytorch.tuner import Tuner
 from torch.utils.data import DataLoader
 from torchmetrics import MeanMetric
 
-from hypersurv import CohortDataModule, HyperSurvModule, InputError, collate, simulate_cohort
-
-
-def loader(patients, size=16):
-    return DataLoader(patients, size, collate_fn=collate)
+from hypersurv import CohortDataModule, HyperSurvConfig, HyperSurvWarning, HyperSurvModule, InputError, collate, simulate_cohort
 
 
 def fitted(data, epochs=1, resume=None, seed=0, **options):
@@ -25,6 +23,7 @@ def fitted(data, epochs=1, resume=None, seed=0, **options):
     return module, own
 
 
+@pytest.mark.slow
 def test_the_trainers_features_work_together(store):
     data = CohortDataModule(store, num_workers=1)
     best = ModelCheckpoint("best", monitor="val/c_index", mode="max")
@@ -64,6 +63,7 @@ def test_a_resumed_run_ends_with_the_same_weights(store):
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_bss_is_above_chance_until_reports_are_shuffled():
     simulate_cohort("sim.zarr", patients=300, patches=32, missing=0)
     module, own = fitted(data := CohortDataModule("sim.zarr", val_fraction=0.4), 2)
@@ -115,19 +115,67 @@ def test_a_users_optimiser_and_scheduler(store):
     assert own.optimizers[0].param_groups[0]["lr"] == 0.05
 
 
-def test_lightning_cli_from_yaml(store, monkeypatch):
+@pytest.mark.parametrize(
+    ("config", "flags", "expected"),
+    [
+        ("{dim: 8, experts: [snn, skip]}", [], {"dim": 8}),
+        ("{dim: 8}", ["--optimizer", "AdamW", "--optimizer.lr", "0.125"], {"dim": 8}),
+        pytest.param("paper", [], {"dim": 512, "negation": False}, marks=pytest.mark.slow),
+    ],
+)
+def test_lightning_cli_from_yaml(store, monkeypatch, config, flags, expected):
     Path("c.yaml").write_text(f"""
-model: {{config: {{dim: 8, experts: [snn, skip]}}}}
-data: {{path: {store}, fold: 1}}
-trainer: {{max_epochs: 1, accelerator: cpu, enable_progress_bar: false}}
+model: {{config: {config}}}
+data: {{path: {store}, fold: 1, val_fraction: 0.1}}
+trainer: {{max_epochs: 1, limit_train_batches: 1, accelerator: cpu, enable_progress_bar: false}}
 """)
-    monkeypatch.setattr("sys.argv", ["train", "fit", "--config", "c.yaml"])
+    monkeypatch.setattr("sys.argv", ["train", "fit", "--config", "c.yaml", *flags])
     started = LightningCLI(HyperSurvModule, CohortDataModule)
     loaded = HyperSurvModule.load_from_checkpoint(
         started.trainer.checkpoint_callback.best_model_path
     )
-    assert loaded.network.config.dim == 8
+    assert loaded.config.model_dump(include=set(expected)) == expected
     assert started.trainer.callback_metrics["val/c_index"].isfinite()
+    (optimizer,) = started.trainer.optimizers
+    assert len(optimizer.state) > 10
+    assert (optimizer.param_groups[0]["lr"] == 0.125) == bool(flags)
+
+
+def test_the_learning_rate_finder_sets_the_rate_that_is_used(store):
+    module = HyperSurvModule.from_datamodule(data := CohortDataModule(store), small())
+    before = copy.deepcopy(module.state_dict())
+    found = Tuner(own := trainer()).lr_find(module, datamodule=data, num_training=16)
+    torch.testing.assert_close(module.state_dict(), before)
+    own.fit(module, data)
+    assert own.optimizers[0].defaults["lr"] == module.config.lr == found.suggestion()
+
+
+def test_an_edit_of_the_config_takes_effect_or_is_refused():
+    module = HyperSurvModule.from_patients(patients := make_patients(), small(**NO_NOISE)).eval()
+    before = module(patients)
+    module.config.fec_weight += 1
+    torch.testing.assert_close(module(patients).loss - before.loss, before.terms["fec"].mean())
+    with pytest.raises(InputError, match="dim cannot be changed"):
+        module.config.dim = 8
+    with pytest.raises(InputError, match="layers cannot be changed"):
+        module.config = small(layers=3)
+    module.config.experts.pop()
+    with pytest.raises(InputError, match="experts cannot be changed"):
+        module(patients)
+
+
+def test_a_batch_size_that_is_not_the_presets_draws_a_warning():
+    config = HyperSurvConfig.paper(dim=8, layers=1)
+    module = HyperSurvModule.from_patients(patients := make_patients(), config)
+    with pytest.warns(HyperSurvWarning, match="batch_size is 1, but the data's is 16"):
+        trainer().fit(module, loader(patients))
+
+
+def test_a_truncated_checkpoint_is_named_when_resuming(store):
+    fitted(CohortDataModule(store))[1].save_checkpoint("last.ckpt")
+    Path("last.ckpt").write_bytes(Path("last.ckpt").read_bytes()[:5000])
+    with pytest.raises(InputError, match="last.ckpt is damaged"):
+        fitted(CohortDataModule(store), 2, "last.ckpt")
 
 
 def test_a_precision_that_would_round_the_times_is_refused(store):

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+from pathlib import Path
+
 import pytest
 import torch
 from helpers import NO_NOISE, gradients, make_patients, small
 
-from hypersurv import HyperSurvConfig, HyperSurvNetwork, InputError, Patient
+from hypersurv import HyperSurvConfig, HyperSurvModule, HyperSurvNetwork, HyperSurvWarning, InputError, Patient
 
 MODELS = ["hypersurv", "abmil", "snn", "concat", "mcat"]
 
@@ -29,7 +31,7 @@ def test_a_prediction_ignores_batch_mates_padding_and_outcomes(settings):
 def test_the_gates_and_pooling_vectors_get_gradients():
     network = built(patients := make_patients(), experts=["trans", "snn"])
     network(patients).loss.backward()
-    found = {n: g for n, g in gradients(network).items() if "gate" in n or "scorers" in n}
+    found = {n: g for n, g in gradients(network).items() if "gate" in n or "pooling" in n}
     assert len(found) > 10
     assert [name for name, gradient in found.items() if not gradient.any()] == []
 
@@ -46,31 +48,14 @@ def test_the_paper_preset_takes_finite_steps():
     assert all(weights.isfinite().all() for weights in network.parameters())
 
 
-@pytest.mark.parametrize("attention", ["exact", "landmark"])
-def test_bounded_memory_gives_the_plain_loss_and_gradients(attention):
-    patients, results = make_patients(12, patches=40), []
-    for budget in 10**6, 30:
-        torch.manual_seed(0)
-        network = built(
-            patients, **NO_NOISE, attention=attention, micro_batch=16, token_budget=budget
-        )
-        loss = network(patients).loss
-        (3 * loss).backward()
-        results.append((loss, gradients(network)))
-    assert len(network.pack([network.inputs.encode(p) for p in patients])) > 10
-    torch.testing.assert_close(*results, atol=2e-5, rtol=1e-4)
-
-
 def test_training_samples_patches_and_prediction_reads_them_all():
     patients = make_patients(12, patches=40, missing=False)
     network = built(patients, train_patches=8, micro_batch=16, linear_weight=0)
-    encoded = [network.inputs.encode(patient := patients[0])]
-    assert sum(part.sizes[0] for pack in network.pack(encoded) for part in pack) == 8
-    risk = network.eval()([patient]).risk
-    for row in range(len(patient.slides)):
-        slides = patient.slides.clone()
-        slides[row] += 5
-        assert network([replace(patient, slides=slides)]).risk != risk
+    patient = patients[0]
+    assert len(network.prepare([patient]).streams["slides"].rows["values"]) == 8
+    bags = [patient.slides.index_add(0, row, torch.ones(1, 10)) for row in torch.arange(41)]
+    risk, *others = network.eval()([patient, *(replace(patient, slides=x) for x in bags)]).risk
+    assert (torch.stack(others) - risk).abs().min() > 1e-9
 
 
 @pytest.mark.parametrize(
@@ -125,3 +110,34 @@ def test_features_of_another_width_are_refused():
 def test_an_unknown_setting_is_refused():
     with pytest.raises(ValueError, match="dimm"):
         HyperSurvConfig(dimm=8)
+
+
+def test_features_on_another_scale_draw_a_warning():
+    network = built(patients := make_patients()).eval()
+    with pytest.warns(HyperSurvWarning, match="slides features .* deviations"):
+        network([replace(patients[0], slides=100 * patients[0].slides)])
+
+
+def test_a_model_that_cannot_read_the_configs_modalities_is_refused():
+    with pytest.raises(InputError, match="'abmil' reads slides.*genes"):
+        built(make_patients(), model="abmil", modalities=["genes"])
+
+
+def test_a_damaged_checkpoint_is_refused():
+    built(make_patients()).save("m.ckpt")
+    content = bytearray(Path("m.ckpt").read_bytes())
+    start = content.index(torch.load("m.ckpt")["state_dict"]["network.model.head.fused"].numpy().tobytes())
+    content[start : start + 64] = bytes(64)
+    Path("m.ckpt").write_bytes(content)
+    for load in HyperSurvNetwork.load, HyperSurvModule.load_from_checkpoint:
+        with pytest.raises(InputError, match="m.ckpt is damaged"):
+            load("m.ckpt")
+
+
+def test_an_unknown_cohort_is_ranked_by_what_the_others_share():
+    patients = [replace(p, cohort="ab"[i % 2]) for i, p in enumerate(make_patients(40))]
+    network = built(patients).eval()
+    with pytest.warns(HyperSurvWarning, match="not calibrated"):
+        risk = network([replace(p, cohort="c") for p in patients]).risk
+    as_known = sum(network([replace(p, cohort=c) for p in patients]).risk for c in "ab")
+    assert torch.corrcoef(torch.stack([risk, as_known]))[0, 1] > 0.9

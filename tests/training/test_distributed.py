@@ -3,7 +3,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK_FLAGS, ROOT, cli, python
+from helpers import PLUG_INS, QUICK_FLAGS, ROOT, cli, python
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +32,15 @@ def test_two_processes_give_the_gradients_of_the_joined_batch(results, path):
     one, two = results
     torch.testing.assert_close(two[path], one["plain"], atol=1e-5, rtol=1e-4)
     assert two[f"{path} idle"]
+
+
+@pytest.mark.parametrize("name", PLUG_INS)
+def test_plug_ins_learn_on_two_processes_as_from_the_joined_batch(results, name):
+    one, two = results
+    assert any(gradient.any() for gradient in one[name].values())
+    torch.testing.assert_close(two[name], one[name], atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(two[f"{name} baseline"], one[f"{name} baseline"], atol=1e-3, rtol=0.05)
+    assert two[f"{name} reloads"]
 
 
 def test_cv_and_predict_on_two_processes(store, other_store):

@@ -11,6 +11,7 @@ from hypersurv import (
     InputError,
     Patient,
 )
+from hypersurv.studies.survival.baselines import Baselines
 
 STAGES = ["I", "Stage IIB", "stage iii", "IVA"]
 
@@ -46,3 +47,43 @@ def test_auxiliary_labels_are_not_read_in_prediction():
 def test_an_outcome_is_refused_as_a_covariate(store, column):
     with pytest.raises(InputError, match="outcome"):
         HyperSurvModule.from_datamodule(CohortDataModule(store), small(covariates=[column]))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("age_at_diagnosis", "tumor_stage"),
+        ("demographic.age_at_index", "diagnoses.ajcc_pathologic_stage"),
+        ("AGE", "AJCC_PATHOLOGIC_TUMOR_STAGE"),
+    ],
+)
+def test_age_and_stage_are_found_under_their_usual_names(names):
+    def risks(age, stage):
+        patients = [
+            replace(p, covariates={age: 40 + 7 * i % 30, stage: p.covariates["stage"]})
+            for i, p in enumerate(staged())
+        ]
+        baselines = Baselines.fit(patients, small())
+        assert baselines.covariate_names == ["age", "stage"]
+        return {name: own.tolist() for name, own in baselines.risks(patients).items()}
+
+    assert risks(*names) == risks("age", "stage")
+
+
+def test_auxiliary_labels_that_no_column_holds_are_named():
+    with pytest.warns(HyperSurvWarning, match="without the auxiliary labels age"):
+        HyperSurvNetwork.from_patients(staged(), small())
+
+
+def test_none_is_a_level_of_a_category_and_missing_among_numbers():
+    cells = [("none", "none"), ("chemo", 2), ("radio", 3), ("-", 5)]
+    patients = [
+        replace(p, covariates=dict(zip(("treatment", "size"), cells[i % 4], strict=True)))
+        for i, p in enumerate(staged())
+    ]
+    network = HyperSurvNetwork.from_patients(patients, small(covariates=["treatment", "size"]))
+    treatment, size = network.inputs.covariates
+    assert treatment.levels == ["-", "chemo", "none", "radio"]
+    assert treatment(patients[0], 0) is not None
+    assert size.levels == []
+    assert size(patients[0], 0) is None

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import lightning as L
 import torch
-from helpers import NO_NOISE, gradients, make_patients, small, trainer
+from helpers import PLUG_INS, ROOT, NO_NOISE, gradients, make_patients, small, trainer, with_radiology
 from torch.utils.data import DataLoader
 from torchmetrics import SumMetric
 
-from hypersurv import HyperSurvModule, collate
+from hypersurv import HyperSurvModule, collate, load_plugins
 from hypersurv.metrics import BoltzmannSemanticScore
 
 
@@ -36,8 +36,8 @@ class OneProcessUpdates(L.LightningModule):
         self.log("bss", self.bss.compute())
 
 
-def never_the_first_expert(gate, inputs, logits):
-    return logits - 1e3 * (torch.arange(3) == 0)
+def never_the_first_expert(gate, inputs, output):
+    return output[0] - 1e3 * (torch.arange(3) == 0), output[1]
 
 
 def main(devices):
@@ -48,11 +48,24 @@ def main(devices):
         return trainer(devices=devices, strategy="ddp" if devices > 1 else "auto", **options)
 
     patients, results = make_patients(37, patches=20), {}
+    load_plugins([ROOT / "tests" / "plugins.py"])
+    patients = [with_radiology(p) if i % 3 else p for i, p in enumerate(patients)]
+    for name, settings in PLUG_INS.items():
+        torch.manual_seed(0)
+        module = HyperSurvModule.from_patients(patients, small(**NO_NOISE, **settings))
+        own = own_trainer(callbacks=[keep := KeepGradients()])
+        own.fit(module, loader(patients[:8]))
+        own.save_checkpoint(f"{name}.ckpt")
+        loaded = HyperSurvModule.load_from_checkpoint(f"{name}.ckpt").eval()
+        results[name] = keep.found
+        results[f"{name} reloads"] = torch.equal(loaded(patients).risk, module.eval()(patients).risk)
+        results[f"{name} baseline"] = dict(module.network.hazard.named_buffers())
+
     for name, budget in ("plain", 10**6), ("bounded", 30):
         torch.manual_seed(0)
         config = small(**NO_NOISE, micro_batch=16, token_budget=budget)
         module = HyperSurvModule.from_patients(patients, config)
-        (layer := module.network.body.layers[0]).gate.register_forward_hook(never_the_first_expert)
+        (layer := module.network.model.layers[0]).gate.register_forward_hook(never_the_first_expert)
         idle, keep = [weights.clone() for weights in layer.experts[0].parameters()], KeepGradients()
         own_trainer(callbacks=[keep]).fit(module, loader(patients[:8]))
         results[name] = keep.found
@@ -60,7 +73,7 @@ def main(devices):
 
     torch.manual_seed(0)
     module, own = (
-        HyperSurvModule.from_patients(patients, small(), {"count": Count()}),
+        HyperSurvModule.from_patients(make_patients(30, seed=1), small(), {"count": Count()}),
         own_trainer(),
     )
     lopsided = [replace(p, report=None) if i % 2 else p for i, p in enumerate(patients[:36])]

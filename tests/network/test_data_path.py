@@ -1,0 +1,96 @@
+import os
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import loader, make_patients, small, trainer
+from torch.utils.data import DataLoader
+
+from hypersurv import CohortDataModule, HyperSurvModule, HyperSurvNetwork, InputError, workflows
+from hypersurv.data import cohort
+from hypersurv.preprocessing.fitted import Inputs
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Bags stay on disk, and this process's reads of them are listed."""
+    found, read, process = [], cohort.StoredRows.__getitem__, os.getpid()
+
+    def counted(self, rows):
+        if self.shape[1] != 2 and os.getpid() == process:
+            found.append(self._start)
+        return read(self, rows)
+
+    monkeypatch.setattr(cohort, "_KEEP_BYTES", 0)
+    monkeypatch.setattr(cohort.StoredRows, "__getitem__", counted)
+    return found
+
+
+@pytest.mark.slow
+def test_workers_leave_the_main_process_nothing_to_prepare(store, reads, monkeypatch):
+    results, encoded, encode = [], [], Inputs.encode
+    monkeypatch.setattr(Inputs, "encode", lambda *given: encoded.append(1) or encode(*given))
+    for workers in 0, 1:
+        torch.manual_seed(0)
+        data = CohortDataModule(store, num_workers=workers)
+        module = HyperSurvModule.from_datamodule(data, small(train_patches=8, modality_dropout=0.2))
+        reads.clear()
+        encoded.clear()
+        (own := trainer()).fit(module, data)
+        own.test(module, data, verbose=False)
+        assert (bool(reads), bool(encoded)) == (not workers, not workers)
+        results.append(module.state_dict())
+    torch.testing.assert_close(*results)
+
+
+def test_each_bag_is_read_once_for_an_ensembles_evaluation(run, other_store, reads):
+    workflows.evaluate(run, other_store, "out", masking=True)
+    assert len(reads) == len(set(reads)) > 50
+
+
+def test_a_prepared_batch_gives_what_raw_patients_give_until_they_are_changed():
+    network = HyperSurvNetwork.from_patients(patients := make_patients(), small()).eval()
+    batch = network.collator()(patients)
+    assert torch.equal(network(batch).risk, network(patients).risk)
+    batch.patients[0] = replace(patients[0], slides=-patients[0].slides)
+    assert torch.equal(network(batch).risk, network(batch.patients).risk)
+    assert network(batch).risk[0] != network(patients).risk[0]
+
+
+def test_a_batch_from_a_worker_is_not_passed_off_on_another_network():
+    patients = make_patients()
+    first, second = (HyperSurvNetwork.from_patients(patients, small()).eval() for _ in range(2))
+    (batch,) = DataLoader(patients, 24, collate_fn=first.collator(), num_workers=1)
+    assert torch.equal(first(batch).risk, first(patients).risk)
+    with pytest.raises(InputError, match="another network"):
+        second(batch)
+
+
+def test_values_changed_in_place_are_encoded_again():
+    network = HyperSurvNetwork.from_patients(patients := make_patients(), small()).eval()
+    for values in patients[0].report, patients[0].genes[1], patients[0].slides:
+        before = network(patients[:1]).risk
+        values.neg_()
+        assert network(patients[:1]).risk != before
+
+
+def test_a_model_gets_standardised_features_and_no_outcome():
+    network = HyperSurvNetwork.from_patients(patients := make_patients(60), small()).eval()
+    given = []
+    network.model.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
+    network(next(iter(loader(patients, 60))))
+    (features,) = given
+    assert features["genes"].values.shape == (60, 1, 8)
+    assert network.model.widths.gene_groups == {"group 0": [0, 1, 2, 3, 4], "group 1": [5, 6, 7]}
+    for feature in features.values():
+        assert float(feature.values[feature.mask].std()) == pytest.approx(1, abs=0.1)
+        assert not feature.values[~feature.mask].any()
+        assert not feature.mean()[~feature.present].any()
+
+
+def test_earlier_import_paths_still_work():
+    from hypersurv.module import HyperSurvModule as Module
+    from hypersurv.nn.network import Output
+
+    assert Module is HyperSurvModule
+    assert isinstance(HyperSurvNetwork.from_patients(own := make_patients(), small())(own), Output)
