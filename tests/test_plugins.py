@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import PLUG_INS, QUICK_FLAGS, cli, loader, make_patients, small, trainer, with_radiology
+from helpers import (
+    PLUG_INS,
+    QUICK_FLAGS,
+    cli,
+    loader,
+    make_patients,
+    small,
+    trainer,
+    with_radiology,
+)
 
 import hypersurv as hs
 from hypersurv.testing import check_loss, check_pooling
@@ -24,17 +33,24 @@ def test_a_plug_in_trains_and_reloads(plugins, name):
     own.save_checkpoint("m.ckpt")
     after = module.eval()(patients).risk
     assert not torch.equal(before, after)
-    assert torch.equal(hs.HyperSurvModule.load_from_checkpoint("m.ckpt").eval()(patients).risk, after)
+    assert torch.equal(
+        hs.HyperSurvModule.load_from_checkpoint("m.ckpt").eval()(patients).risk, after
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "settings", [["model=test-mean"], ["pooling=test-peak", "loss=test-pairs"]], ids=["model", "parts"]
+    "settings",
+    [["model=test-mean"], ["pooling=test-peak", "loss=test-pairs"]],
+    ids=["model", "parts"],
 )
 def test_a_plug_in_gets_every_command(plugins, store, other_store, settings):
     flags = [*QUICK_FLAGS, *(part for setting in settings for part in ("--set", setting))]
     cli("cv", store, "--out", "run", "--folds", 2, "--plugin", plugins, *flags)
-    assert json.loads(Path("run/metrics.json").read_text())["baselines"]["joint_linear"]["c_index"] > 0.6
+    assert (
+        json.loads(Path("run/metrics.json").read_text())["baselines"]["joint_linear"]["c_index"]
+        > 0.6
+    )
     cli("predict", "run", other_store, "--out", "p.csv", "--plugin", plugins)
     assert pd.read_csv("p.csv")["risk"].nunique() > 50
     assert "% of the weight" in hs.workflows.explain("run", store, "S0-0003").read_text()
@@ -47,7 +63,9 @@ def test_a_users_model_stands_alone_unless_it_is_asked_to_be_wrapped(plugins, st
     assert (alone.model.outputs, alone.network_share, alone.linear.auxiliary) == (1, 1.0, None)
     asked = {"linear_weight": 1.0, "auxiliary": ["stage"], "covariates": ["age"]}
     risks = [
-        hs.HyperSurvNetwork.from_patients(patients, small(model=name, **asked)).eval()(patients).risk
+        hs.HyperSurvNetwork.from_patients(patients, small(model=name, **asked))
+        .eval()(patients)
+        .risk
         for name in ("test-mean", "hypersurv")
     ]
     torch.testing.assert_close(*risks)
@@ -98,19 +116,31 @@ def test_a_given_list_of_modalities_is_exact():
 
 @pytest.mark.slow
 def test_cv_finds_a_signal_that_lies_only_in_an_extra_modality():
-    random, ids = np.random.default_rng(0), pd.Index([f"P{n}" for n in range(200)], name="patient_id")
+    random, ids = (
+        np.random.default_rng(0),
+        pd.Index([f"P{n}" for n in range(200)], name="patient_id"),
+    )
     risk = 1.5 * random.normal(size=200)
     outcomes = {"time": random.exponential(30 * np.exp(-risk)), "event": random.random(200) < 0.8}
     pd.DataFrame(outcomes, ids).astype({"event": int}).to_csv("clinical.csv")
     for name, signal in ("genes", 0), ("radiology", risk[:, None]):
         values = (random.normal(size=(200, 12)) + signal).round(4)
         pd.DataFrame(values, ids).add_prefix(name.upper()).to_csv(f"{name}.csv")
-    flags = ["--time-unit", "months", "--genes", "genes.csv", "--modality", "radiology=radiology.csv"]
+    flags = [
+        "--time-unit",
+        "months",
+        "--genes",
+        "genes.csv",
+        "--modality",
+        "radiology=radiology.csv",
+    ]
     cli("build", "c.zarr", "--clinical", "clinical.csv", *flags)
     found = hs.workflows.cv("c.zarr", "run", folds=2, masking=True, settings=["epochs=5"])
     scores = {k: x["c_index"] for key in ("baselines", "branches") for k, x in found[key].items()}
     assert min(found["c_index"], scores["radiology"], scores["linear"], scores["network"]) > 0.72
-    assert found["masking"]["radiology"]["c_index"] > 0.72 > 0.6 > found["masking"]["genes"]["c_index"]
+    assert (
+        found["masking"]["radiology"]["c_index"] > 0.72 > 0.6 > found["masking"]["genes"]["c_index"]
+    )
 
 
 @pytest.mark.parametrize("name", hs.list_poolings())

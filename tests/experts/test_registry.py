@@ -4,9 +4,9 @@ from helpers import QUICK_FLAGS, make_patients, python, small
 from torch import nn
 
 from hypersurv import Expert, HyperSurvNetwork, InputError, register_expert
+from hypersurv.core.registry import EXPERTS
 from hypersurv.core.settings import resolve_config
 from hypersurv.data.cohort import Cohort
-from hypersurv.core.registry import EXPERTS
 
 
 @pytest.fixture(autouse=True)

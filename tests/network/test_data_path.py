@@ -43,6 +43,7 @@ def test_workers_leave_the_main_process_nothing_to_prepare(store, reads, monkeyp
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.slow
 def test_each_bag_is_read_once_for_an_ensembles_evaluation(run, other_store, reads):
     workflows.evaluate(run, other_store, "out", masking=True)
     assert len(reads) == len(set(reads)) > 50

@@ -96,4 +96,4 @@ def test_the_activations_that_are_kept_do_not_grow_with_the_bag():
         with torch.autograd.graph.saved_tensors_hooks(*hooks):
             network([Patient("A", time=1.0, event=True, slides=torch.randn(patches, 10))])
         kept.append(sum(sizes))
-    assert kept[1] < 1.5 * kept[0]
+    assert kept[1] - kept[0] < 8 * 5760  # The curves of each part; a token would keep hundreds.

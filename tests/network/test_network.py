@@ -1,12 +1,18 @@
 from dataclasses import replace
-
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import NO_NOISE, gradients, make_patients, small
 
-from hypersurv import HyperSurvConfig, HyperSurvModule, HyperSurvNetwork, HyperSurvWarning, InputError, Patient
+from hypersurv import (
+    HyperSurvConfig,
+    HyperSurvModule,
+    HyperSurvNetwork,
+    HyperSurvWarning,
+    InputError,
+    Patient,
+)
 
 MODELS = ["hypersurv", "abmil", "snn", "concat", "mcat"]
 
@@ -126,7 +132,9 @@ def test_a_model_that_cannot_read_the_configs_modalities_is_refused():
 def test_a_damaged_checkpoint_is_refused():
     built(make_patients()).save("m.ckpt")
     content = bytearray(Path("m.ckpt").read_bytes())
-    start = content.index(torch.load("m.ckpt")["state_dict"]["network.model.head.fused"].numpy().tobytes())
+    start = content.index(
+        torch.load("m.ckpt")["state_dict"]["network.model.head.fused"].numpy().tobytes()
+    )
     content[start : start + 64] = bytes(64)
     Path("m.ckpt").write_bytes(content)
     for load in HyperSurvNetwork.load, HyperSurvModule.load_from_checkpoint:

@@ -25,7 +25,10 @@ def tokens_of(patient, patients, embedding):
         mean, square = (torch.stack([(x**n).mean(0) for x in bags]).mean(0) for n in (1, 2))
         return (getattr(patient, name) - mean) / (square - mean**2).sqrt()
 
-    genes, own = torch.stack([torch.cat(p.genes) for p in patients]).double(), torch.cat(patient.genes)
+    genes, own = (
+        torch.stack([torch.cat(p.genes) for p in patients]).double(),
+        torch.cat(patient.genes),
+    )
     scores = ((genes - genes.mean(0)) / genes.std(0, correction=0)).clamp(-3, 3)
     own = ((own - genes.mean(0)) / genes.std(0, correction=0)).clamp(-3, 3)
     own = (own - scores.mean(0)) / scores.var(0, correction=0).mean().sqrt()
@@ -104,7 +107,9 @@ def test_the_preset_computes_the_papers_equations():
         for weights in network.parameters():
             weights += 0.2 * torch.randn_like(weights)
         output = network(patients)
-        survival, loss = zip(*(transcribed(network, p, patients, routes) for p in patients), strict=True)
+        survival, loss = zip(
+            *(transcribed(network, p, patients, routes) for p in patients), strict=True
+        )
     assert routes == {0, 1, 2}
     torch.testing.assert_close(output.survival, torch.stack(survival), atol=1e-4, rtol=0)
     assert float(output.loss) == pytest.approx(float(torch.stack(loss).mean()), abs=1e-4)

@@ -19,4 +19,6 @@ def test_each_component_is_damped_by_its_share_of_the_variance(shape):
     components = shrinkage(rows, 0.1)
     before = torch.linalg.svdvals(rows).square()
     after = torch.linalg.svdvals(rows - rows @ components.T @ components).square()
-    torch.testing.assert_close(after, before / (1 + before / (0.1 * before.sum())), rtol=1e-3, atol=0)
+    torch.testing.assert_close(
+        after, before / (1 + before / (0.1 * before.sum())), rtol=1e-3, atol=0
+    )

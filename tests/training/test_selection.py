@@ -24,7 +24,9 @@ def evidence(count, informed):
     risk, noise = torch.randn(2, count, generator=torch.Generator().manual_seed(0)) * 1.2
     time = torch.empty(count).exponential_(generator=torch.Generator().manual_seed(1)) / risk.exp()
     scores = (risk, noise) if informed else (noise, risk)
-    return Evidence(*scores, torch.zeros(count), time, torch.ones(count).bool(), torch.zeros(count).long())
+    return Evidence(
+        *scores, torch.zeros(count), time, torch.ones(count).bool(), torch.zeros(count).long()
+    )
 
 
 def test_the_share_follows_the_evidence_and_few_events_leave_it_near_the_prior():
@@ -40,7 +42,9 @@ def test_a_fit_stops_and_ends_on_its_best_model():
     module = HyperSurvModule.from_patients(train, small(patience=2, lr=0.05))
     (own := trainer(max_epochs=30, callbacks=[history])).fit(module, loader(train), loader(val))
     assert len(history.rows) < 30
-    assert history.rows[-1]["val/loss"] == history.rows[-3]["val/loss"] != history.rows[-2]["val/loss"]
+    assert (
+        history.rows[-1]["val/loss"] == history.rows[-3]["val/loss"] != history.rows[-2]["val/loss"]
+    )
     before = copy.deepcopy(module.state_dict())
     (scores,) = own.validate(module, loader(val), verbose=False)
     assert scores == pytest.approx({name: history.rows[-1][name] for name in scores}, abs=1e-5)
@@ -50,14 +54,18 @@ def test_a_fit_stops_and_ends_on_its_best_model():
 
 
 def test_without_validation_the_share_is_the_stated_one():
-    module = HyperSurvModule.from_patients(patients := make_patients(), small(unvalidated_share=0.2))
+    module = HyperSurvModule.from_patients(
+        patients := make_patients(), small(unvalidated_share=0.2)
+    )
     with pytest.warns(HyperSurvWarning, match="no validation patients"):
         trainer().fit(module, loader(patients))
     assert module.network.network_share == pytest.approx(0.2)
 
 
 def test_all_of_the_networks_score_passes_through_the_experts(plugins):
-    module = HyperSurvModule.from_patients(patients := make_patients(), small(experts=["test-zero"]))
+    module = HyperSurvModule.from_patients(
+        patients := make_patients(), small(experts=["test-zero"])
+    )
     (own := trainer()).fit(module, loader(patients), loader(make_patients(seed=1)))
     assert own.callback_metrics["val/network_c_index"] == 0.5
     assert own.callback_metrics["val/linear_c_index"] != 0.5
@@ -66,7 +74,9 @@ def test_all_of_the_networks_score_passes_through_the_experts(plugins):
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "least"), [("interaction", 0.66), ("grounded", 0.69)])
 def test_the_default_learns_what_the_linear_branch_cannot(kind, least):
-    train, test, val = (planted(kind, n, seed, patches=16)[0] for seed, n in enumerate((600, 400, 150)))
+    train, test, val = (
+        planted(kind, n, seed, patches=16)[0] for seed, n in enumerate((600, 400, 150))
+    )
     module, own = HyperSurvModule.from_patients(train), trainer(max_epochs=8)
     own.fit(module, loader(train, 32, shuffle=True), loader(val, 150))
     assert own.callback_metrics["train/inside_cone"] > 0.6

@@ -10,10 +10,17 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.tuner import Tuner
-from torch.utils.data import DataLoader
 from torchmetrics import MeanMetric
 
-from hypersurv import CohortDataModule, HyperSurvConfig, HyperSurvWarning, HyperSurvModule, InputError, collate, simulate_cohort
+from hypersurv import (
+    CohortDataModule,
+    HyperSurvConfig,
+    HyperSurvModule,
+    HyperSurvWarning,
+    InputError,
+    collate,
+    simulate_cohort,
+)
 
 
 def fitted(data, epochs=1, resume=None, seed=0, **options):
@@ -144,8 +151,11 @@ trainer: {{max_epochs: 1, limit_train_batches: 1, accelerator: cpu, enable_progr
 def test_the_learning_rate_finder_sets_the_rate_that_is_used(store):
     module = HyperSurvModule.from_datamodule(data := CohortDataModule(store), small())
     before = copy.deepcopy(module.state_dict())
-    found = Tuner(own := trainer()).lr_find(module, datamodule=data, num_training=16)
+    found = Tuner(own := trainer(max_epochs=4)).lr_find(
+        module, datamodule=data, num_training=16, early_stop_threshold=None
+    )
     torch.testing.assert_close(module.state_dict(), before)
+    own.fit_loop.max_epochs = 1
     own.fit(module, data)
     assert own.optimizers[0].defaults["lr"] == module.config.lr == found.suggestion()
 

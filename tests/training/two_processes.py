@@ -5,7 +5,16 @@ from dataclasses import replace
 
 import lightning as L
 import torch
-from helpers import PLUG_INS, ROOT, NO_NOISE, gradients, make_patients, small, trainer, with_radiology
+from helpers import (
+    NO_NOISE,
+    PLUG_INS,
+    ROOT,
+    gradients,
+    make_patients,
+    small,
+    trainer,
+    with_radiology,
+)
 from torch.utils.data import DataLoader
 from torchmetrics import SumMetric
 
@@ -58,7 +67,9 @@ def main(devices):
         own.save_checkpoint(f"{name}.ckpt")
         loaded = HyperSurvModule.load_from_checkpoint(f"{name}.ckpt").eval()
         results[name] = keep.found
-        results[f"{name} reloads"] = torch.equal(loaded(patients).risk, module.eval()(patients).risk)
+        results[f"{name} reloads"] = torch.equal(
+            loaded(patients).risk, module.eval()(patients).risk
+        )
         results[f"{name} baseline"] = dict(module.network.hazard.named_buffers())
 
     for name, budget in ("plain", 10**6), ("bounded", 30):

@@ -26,7 +26,17 @@ Rate = Annotated[float, Field(ge=0, lt=1)]
 
 EDITABLE = frozenset(
     {"linear_weight", "share_prior", "share_prior_strength", "unvalidated_share", "gate_balance"}
-    | {"alpha", "fec_weight", "tgc_weight", "fec_negatives", "k_t", "k_p", "beta", "widest_cone", "loss_weights"}
+    | {
+        "alpha",
+        "fec_weight",
+        "tgc_weight",
+        "fec_negatives",
+        "k_t",
+        "k_p",
+        "beta",
+        "widest_cone",
+        "loss_weights",
+    }
     | {"auxiliary_weight", "bss_weight", "bss_k", "bss_temperature", "modality_dropout"}
     | {"optimizer", "lr", "lr_decay", "weight_decay", "epochs", "patience", "averaging"}
     | {"batch_size", "micro_batch", "train_patches", "token_budget"}
@@ -145,20 +155,22 @@ class HyperSurvConfig(BaseModel):
     """Keyword arguments for the loss."""
     alpha: Share = 0.0
     """How much less a censored patient counts in the loss ``nll``."""
-    fec_weight: Weight = 0.1
+    fec_weight: Weight = 0.05
     """γ, the weight of the entailment loss."""
-    tgc_weight: Weight = 0.01
+    tgc_weight: Weight = 0.001
     """λ, the weight of the genericity loss."""
-    fec_negatives: Weight = 0.0
+    fec_negatives: Weight = 0.5
     """The weight, within FEC, of pushing the least attended patches out of the cones."""
     k_t: Count = 8
     """The report tokens that have cones."""
-    k_p: Count = 32
+    k_p: Count = 8
     """The patches that the cones should hold."""
     beta: Positive = 0.1
     """The cones' width."""
     widest_cone: Annotated[float, Field(gt=0, le=90)] | None = 55.0
     """The largest half-aperture in degrees, which keeps the text off the origin; or no limit."""
+    cone_shift: Weight | None = 1.0
+    """With a number, tokens reach the manifold through affine maps, whose bias starts there."""
     unimodal_weight: Weight = 0.0
     """The weight of a survival loss on each modality's own head. With 0 there are none."""
     bss_weight: Weight = 0.0

@@ -66,6 +66,7 @@ RELEASE_0_1: dict[str, Any] = {
     "k_p": 32,
     "beta": 0.1,
     "widest_cone": None,
+    "cone_shift": None,
     "unimodal_weight": 0.5,
     "bss_weight": 0.0,
     "bss_k": 5,

@@ -15,7 +15,7 @@ from hypersurv.core.registry import EXPERTS
 from hypersurv.core.tokens import Modality, Tokens
 from hypersurv.experts.base import make_expert
 from hypersurv.models.base import Model, register_model
-from hypersurv.nn.cones import cone_terms
+from hypersurv.nn.cones import ConeProjection, cone_terms
 from hypersurv.nn.embedding import TokenEmbedding
 from hypersurv.nn.gate import Gate
 from hypersurv.nn.head import ScoreHead
@@ -50,6 +50,8 @@ class HyperSurv(Model):
         self.layers = nn.ModuleList(_layer(config, pool, len(names)) for pool in config.pools)
         self.pooling = ModalityPooling(make_pooling(config) for _ in names)
         self.head = ScoreHead(names, outputs, config)
+        shift = config.cone_shift
+        self.to_cones = nn.Identity() if shift is None else ConeProjection(config.dim, shift)
 
     @eager_frame
     def forward(self, features: Features) -> ModelOutput:
@@ -57,7 +59,7 @@ class HyperSurv(Model):
         tokens, layers = self._fuse(embedded)
         readout = self.pooling(tokens)
         scores, heads = self.head(embedded, readout.pooled)
-        return self._output(scores, heads, tokens, readout, layers)
+        return self._output(scores, heads, self.to_cones(tokens), readout, layers)
 
     @eager_frame
     def _fuse(self, tokens: Tokens) -> tuple[Tokens, list[Routed]]:

@@ -3,12 +3,37 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hypersurv.core.compiling import eager
 from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.tokens import Modality, Tokens
 from hypersurv.functional.cones import Polar, bounded, cone_margin, half_aperture, lift
+
+
+class ConeProjection(nn.Module):
+    """An affine map for the patches and one for the report's tokens, on their way to the manifold.
+
+    The cone losses can then be met without bending the tokens that the score is read from. Both
+    maps start as the identity plus a shift along one axis, further for the patches, since from
+    outside a narrow cone the gradient of FEC is nearly flat.
+
+    Args:
+        dim: The tokens' width.
+        shift: The patches' first shift, for each feature.
+    """
+
+    def __init__(self, dim: int, shift: float) -> None:
+        super().__init__()
+        self.patches, self.text = nn.Linear(dim, dim), nn.Linear(dim, dim)
+        for layer, distance in (self.patches, shift), (self.text, shift / 4):
+            nn.init.eye_(layer.weight)
+            nn.init.constant_(layer.bias, distance)
+
+    def forward(self, tokens: Tokens) -> Tokens:
+        maps: dict[int, nn.Module] = {Modality.SLIDE: self.patches, Modality.REPORT: self.text}
+        pieces = [maps[kind](x).to(x.dtype) if kind in maps else x for kind, x, _ in tokens.split()]
+        return tokens.with_values(torch.cat(pieces, dim=1))
 
 
 @eager
@@ -34,18 +59,18 @@ def cone_terms(
     samples = {"text_radius": (text.radius, text_mask), "half_aperture": (aperture, text_mask)}
     if Modality.SLIDE in scores:
         bag, has_report = tokens.view(Modality.SLIDE), text_mask[:, :1]
-        places, patch_mask = _top(scores[Modality.SLIDE], config.k_p)
-        patches = lift(bounded(_rows(bag.values, places)))
-        margin = cone_margin(text, patches, config.beta, text_mask)
-        terms["fec"] = _mean(margin.relu(), patch_mask & has_report)
-        samples["patch_radius"] = patches.radius, patch_mask
-        samples["inside_cone"] = margin <= 0, patch_mask & has_report
+        top, top_mask = _top(scores[Modality.SLIDE], config.k_p)
+        rest = torch.where(bag.mask.scatter(1, top, False), -scores[Modality.SLIDE], -torch.inf)
+        bottom, bottom_mask = _top(rest, config.k_p)
+        patches = lift(bounded(_rows(bag.values, torch.cat([top, bottom], dim=1))))
+        margin, bottom_margin = cone_margin(text, patches, config.beta, text_mask).chunk(2, dim=1)
+        terms["fec"] = _mean(margin.relu(), top_mask & has_report)
         if config.fec_negatives:
-            rest = bag.mask.scatter(1, places, False)
-            places, low_mask = _top(torch.where(rest, -scores[0], -torch.inf), config.k_p)
-            ignored = lift(bounded(_rows(bag.values, places)))
-            depth = (-cone_margin(text, ignored, config.beta, text_mask)).relu()
-            terms["fec"] = terms["fec"] + config.fec_negatives * _mean(depth, low_mask & has_report)
+            depth = _mean((-bottom_margin).relu(), bottom_mask & has_report)
+            terms["fec"] = terms["fec"] + config.fec_negatives * depth
+        samples["patch_radius"] = patches.radius[:, : top.shape[1]], top_mask
+        samples["inside_cone"] = margin <= 0, top_mask & has_report
+        samples["least_attended_inside_cone"] = bottom_margin <= 0, bottom_mask & has_report
     stats = {
         name: torch.where(m, x.detach().float(), torch.nan) for name, (x, m) in samples.items()
     }

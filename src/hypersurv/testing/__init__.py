@@ -1,5 +1,7 @@
 """Contract checks for the authors of plug-ins."""
 
 from hypersurv.testing.experts import check_expert
+from hypersurv.testing.losses import check_loss
+from hypersurv.testing.poolings import check_pooling
 
-__all__ = ["check_expert"]
+__all__ = ["check_expert", "check_loss", "check_pooling"]

@@ -80,21 +80,24 @@ def _shape(expert: nn.Module, dim: int) -> None:
     tokens = example_tokens(COUNTS, dim)
     _run(expert, tokens)
     require(
-        torch.equal(tokens.values, example_tokens(COUNTS, dim).values), "the input was changed in place"
+        torch.equal(tokens.values, example_tokens(COUNTS, dim).values),
+        "the input was changed in place",
     )
 
 
 def _padding(expert: nn.Module, dim: int) -> None:
     for own in COUNTS:
         padded = _run(expert, example_tokens([own], dim, extra=5, fill=3.0))
-        require(same(padded, _run(expert, example_tokens([own], dim))), "padding changes real tokens")
+        require(
+            same(padded, _run(expert, example_tokens([own], dim))), "padding changes real tokens"
+        )
 
 
 def _batch_mates(expert: nn.Module, dim: int) -> None:
     tokens, count = example_tokens(COUNTS, dim), sum(COUNTS[0])
     changed = tokens.with_values(torch.cat([tokens.values[:1], 1 - 2 * tokens.values[1:]]))
-    same = same(_run(expert, tokens)[:count], _run(expert, changed)[:count])
-    require(same, "a patient's result depends on the others in the batch")
+    unmoved = same(_run(expert, tokens)[:count], _run(expert, changed)[:count])
+    require(unmoved, "a patient's result depends on the others in the batch")
 
 
 def _absent_modality(expert: nn.Module, dim: int) -> None:

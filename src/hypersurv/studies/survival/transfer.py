@@ -163,7 +163,9 @@ def _check_covariates(cohort: Cohort, ensemble: Ensemble) -> None:
 
 def _check_unit(cohort: Cohort, covariate: Covariate, index: int, refuse: bool) -> None:
     """Name numbers that lie far from training's. Where most do, it is another unit."""
-    mean, scale = (float(of_cohort(x, index)[0]) for x in (covariate.scaler.mean, covariate.scaler.scale))
+    mean, scale = (
+        float(of_cohort(x, index)[0]) for x in (covariate.scaler.mean, covariate.scaler.scale)
+    )
     numbers = [as_number(covariate.cell(patient, index)) for patient in cohort.patients]
     values = pd.Series(numbers, cohort.ids, dtype=float).dropna()
     unusual = values[(values - mean).abs() * scale > _UNUSUAL]
