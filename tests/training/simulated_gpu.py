@@ -7,7 +7,7 @@ It says nothing of kernels, speed, memory or NCCL. It patches torch: use a proce
 The first run builds a small library in the temporary folder, with g++.
 """
 
-# ruff: noqa: E402, E501
+# ruff: noqa: E402
 import collections
 import contextlib
 import ctypes

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from hypersurv.core.errors import InputError
+from hypersurv.core.errors import InputError, warn
 from hypersurv.core.patient import Patient, keep_modalities, patient_number
 
 
@@ -85,7 +85,11 @@ class Batch:
 
     def pin_memory(self) -> Self:
         """Pin the same tensors, as a ``DataLoader`` with ``pin_memory=True`` asks."""
-        return self._apply(Tensor.pin_memory)
+        try:
+            return self._apply(Tensor.pin_memory)
+        except RuntimeError:  # Systems limit the memory that may be locked.
+            warn("A batch could not be pinned, so it is uploaded more slowly.")
+            return self
 
     def _apply(self, function: Callable[[Tensor], Tensor]) -> Self:
         self.ids, self.time, self.event = map(function, (self.ids, self.time, self.event))

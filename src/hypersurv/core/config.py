@@ -155,11 +155,11 @@ class HyperSurvConfig(BaseModel):
     """Keyword arguments for the loss."""
     alpha: Share = 0.0
     """How much less a censored patient counts in the loss ``nll``."""
-    fec_weight: Weight = 0.05
+    fec_weight: Weight = 0.02
     """γ, the weight of the entailment loss."""
     tgc_weight: Weight = 0.001
     """λ, the weight of the genericity loss."""
-    fec_negatives: Weight = 0.5
+    fec_negatives: Weight = 0.4
     """The weight, within FEC, of pushing the least attended patches out of the cones."""
     k_t: Count = 8
     """The report tokens that have cones."""

@@ -6,26 +6,17 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.plot import plot_single_or_multi_val
 
 from hypersurv.core.errors import InputError, listing
+from hypersurv.core.processes import gather_objects
 
 # A repeat was computed in another batch, so it may differ by rounding, in bfloat16 too.
 _REPEAT_TOLERANCE = 0.02
 
 Identifiers = Tensor | Sequence[int] | Sequence[str] | None
-
-
-def gather_objects(value: Any, group: Any = None) -> list[Any]:
-    """A picklable ``value`` from every process of ``group`` (by default all), in rank order."""
-    if not (dist.is_available() and dist.is_initialized()):
-        return [value]
-    gathered = [None] * dist.get_world_size(group)
-    dist.all_gather_object(gathered, value, group)
-    return gathered
 
 
 def _gather_rows(rows: Tensor, group: Any = None) -> list[Tensor]:

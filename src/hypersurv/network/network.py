@@ -1,8 +1,8 @@
 """The whole predictor as a plain ``nn.Module``."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,27 +11,32 @@ from hypersurv.core.batch import Batch, collate
 from hypersurv.core.compiling import eager, eager_frame
 from hypersurv.core.config import EDITABLE, HyperSurvConfig, built_with
 from hypersurv.core.errors import InputError, listing
-from hypersurv.core.features import Outcomes, Widths
+from hypersurv.core.features import Outcomes
 from hypersurv.core.files import replacing
 from hypersurv.core.patient import Patient, in_chunks, listed, patient_number
 from hypersurv.core.processes import processes
 from hypersurv.core.registry import MODELS
-from hypersurv.functional.bss import smooth_bss_loss
 from hypersurv.functional.curves import curve_risk
 from hypersurv.linear.branch import LinearBranch
 from hypersurv.losses.base import SurvivalLoss
 from hypersurv.models.base import make_model
 from hypersurv.network import checkpoint, distributed, packs, pretrained
 from hypersurv.network.hazard import Hazard, Scores
-from hypersurv.network.objective import check_batch_size, survival_loss, to_scores
+from hypersurv.network.objective import (
+    Objective,
+    bss_term,
+    check_batch_size,
+    to_scores,
+    weighted_sum,
+)
 from hypersurv.network.output import Output
-from hypersurv.network.parts import Pack, plan_packs, token_budget
+from hypersurv.network.packs import PackResult
 from hypersurv.network.prepared import Prepared
 from hypersurv.network.preparer import Preparer
+from hypersurv.network.runner import Runner
 from hypersurv.preprocessing.fitted import Inputs, usable_modalities
 from hypersurv.preprocessing.roster import Fingerprint, Roster
 
-T = TypeVar("T")
 Patients = Batch | Sequence[Patient]
 
 
@@ -54,7 +59,7 @@ class HyperSurvNetwork(nn.Module):
         self.survival_loss = SurvivalLoss(config.loss, self.config)
         learnt = self.survival_loss.learns_hazards
         outputs = len(inputs.edges) if learnt and not config.proportional else 1
-        outputs += linear.auxiliary is not None
+        outputs += self._guesses
         self.padder = packs.Padder(inputs)
         self.model = make_model(config.model, inputs.widths, outputs, self.config)
         self.hazard = Hazard(inputs, learnt, config.unvalidated_share)
@@ -221,7 +226,7 @@ class HyperSurvNetwork(nn.Module):
         try:
             with torch.no_grad():
                 prepared = self.eval().prepare(batch)
-                return self._scores(prepared, self._run_all(prepared))[0]
+                return to_scores(self.runner(prepared).run().scores, prepared, self._guesses)[0]
         finally:
             for module, training in modes.items():
                 module.training = training
@@ -234,8 +239,8 @@ class HyperSurvNetwork(nn.Module):
             batch: A :class:`Batch`, or a list of patients.
             loss_scale: Has no effect. A ``GradScaler`` works as with any module.
         """
-        prepared = self.prepare(batch)
-        return self._output(batch, prepared, self._run_all(prepared))
+        runner = self.runner(self.prepare(batch))
+        return self._output(batch, runner, runner.run())
 
     def observe(self, patients: Iterable[Patient]) -> Tensor:
         """``(n, width)`` slide embeddings, computed without the other modalities.
@@ -245,7 +250,7 @@ class HyperSurvNetwork(nn.Module):
         """
         batch = patients if isinstance(patients, Batch) else list(patients)
         prepared = self.prepare(batch)
-        observed = self.observe_prepared(prepared)
+        observed = self.runner(prepared).observe()
         if observed is None and prepared.layout.parts[0].tokens["slides"]:
             raise InputError(f"The model {self.config.model!r} gives no embedding to observe.")
         return (
@@ -253,22 +258,6 @@ class HyperSurvNetwork(nn.Module):
             if observed is None
             else observed
         )
-
-    @eager
-    def observe_prepared(self, prepared: Prepared) -> Tensor | None:
-        """The same from prepared tensors; ``None`` without any slide, or without an embedding."""
-
-        def observe(parts: slice) -> Tensor | None:
-            return self.model.observe(self.padder(prepared, parts, ["slides"]))
-
-        found = [self._call(pack, observe) for pack in self._packs(prepared, ["slides"])]
-        pieces = [piece for piece in found if piece is not None]
-        if not pieces:
-            return None
-        rows = torch.cat(pieces).to(self.padder.mean.dtype)
-        owner, weight = prepared.owner[: len(rows)], prepared.weight[: len(rows), None]
-        total = rows.new_zeros(len(prepared.outcomes.time), rows.shape[1])
-        return total.index_add(0, owner, rows * weight.to(rows.dtype))
 
     @eager
     def prepare(self, batch: Patients) -> Prepared:
@@ -292,124 +281,59 @@ class HyperSurvNetwork(nn.Module):
             raise built_with("linear_weight")
 
     @eager
-    def _packs(self, prepared: Prepared, modalities: Iterable[str]) -> list[Pack]:
-        widths: Widths = self.model.widths
-        budget = token_budget(self.config, widths, self.hazard.share.device)
-        return plan_packs(prepared.layout.sizes(list(modalities)), budget)
-
-    @eager_frame
-    def _call(self, pack: Pack, function: Callable[..., T], *arguments: Any) -> T:
-        if pack.recomputed and torch.is_grad_enabled():
-            return packs.recomputed(function, self.model, *arguments, pack.parts)
-        return function(*arguments, pack.parts)
-
-    @eager_frame
-    def _run(self, prepared: Prepared, parts: slice) -> packs.PackResult:
-        answer = self.model(self.padder(prepared, parts, prepared.streams))
-        return packs.summarise(answer, self.model, prepared, parts, self.padder.mean.dtype)
-
-    @eager_frame
-    def _run_all(self, prepared: Prepared) -> list[packs.PackResult]:
-        results = []
-        for pack in self._packs(prepared, prepared.streams):
-            results.append(self._call(pack, self._run, prepared))
-        return results
-
-    def _scores(
-        self, prepared: Prepared, results: list[packs.PackResult]
-    ) -> tuple[Scores, Tensor, packs.PackResult]:
-        blank = self.padder.mean.new_zeros(0, self.model.outputs)
-        result = packs.join(results, len(prepared.owner), blank)
-        outputs = result.scores
-        if self.training and (processes() > 1 or not results):
-            outputs = distributed.reaching(
-                outputs, [p for p in self.parameters() if p.requires_grad]
-            )
-        return *to_scores(outputs, prepared, self.linear.auxiliary is not None), result
+    def runner(self, prepared: Prepared) -> Runner:
+        """What runs the model on a batch's prepared tensors."""
+        return Runner(self.model, self.padder, self.config, prepared)
 
     @eager
-    def _output(
-        self, batch: Patients, prepared: Prepared, results: list[packs.PackResult]
-    ) -> Output:
-        scores, error, result = self._scores(prepared, results)
-        share, edges = 1.0 if self.training else self.share(), self.hazard.edges
+    def _output(self, batch: Patients, runner: Runner, result: PackResult) -> Output:
+        prepared, edges = runner.prepared, self.hazard.edges
+        if self.training and (processes() > 1 or not result.scores.requires_grad):
+            trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+            result = result._replace(scores=distributed.reaching(result.scores, trained))
+        share = 1.0 if self.training else self.share()
+        objective = Objective(self.survival_loss, self.hazard, prepared, self._guesses)
         with torch.autocast(edges.device.type, enabled=False):
+            scores, _ = to_scores(result.scores, prepared, self._guesses)
             survival = self.hazard.survival(scores, share)
+            terms = objective.terms(result, share) if prepared.layout.scored else {}
         output = Output(curve_risk(survival, edges), survival, edges, stats=result.stats)
         output.scores = scores
         if result.embedding is not None:
             output.embedding = scores.by_patient(result.embedding)
-        if prepared.layout.scored:
-            terms = self._terms(prepared, scores, error, result, share)
-            weights = self._weights()
-            total = torch.stack([weights.get(name, 1.0) * x for name, x in terms.items()]).sum(
-                dim=0
-            )
+        if terms:
+            if self.training and self.config.bss_weight:
+                terms["bss"] = bss_term(runner, self.config)
+            total = weighted_sum(terms, self.config, self.model.loss_weights())
             output.loss = total.mean()
             output.terms = {
                 name: x.detach().float() for name, x in (terms | {"loss": total}).items()
             }
         if self.training:
-            self.roster.add_new(prepared.layout.fingerprints if prepared.layout.scored else ())
-            running = distributed.summed(result.running)
-            with torch.no_grad():
-                self.model.update({name: x.to(edges.device) for name, x in running.items()})
-        elif not output.risk.isfinite().all():
-            finite = output.risk.isfinite().tolist()
-            names = listing(p.id for p, ok in zip(batch, finite, strict=True) if not ok)
-            raise InputError(f"The prediction is NaN for {names}. Check their features, and lr.")
+            self._note_step(prepared, result)
+        else:
+            refuse_nan(output.risk, batch)
         return output
 
-    def _terms(
-        self,
-        prepared: Prepared,
-        scores: Scores,
-        error: Tensor,
-        result: packs.PackResult,
-        share: Tensor | float,
-    ) -> dict[str, Tensor]:
-        """Each patient's unweighted loss terms."""
-        loss, guesses = self.survival_loss, self.linear.auxiliary is not None
-        if taken := {"loss", "bss", "auxiliary", "unimodal", loss.name} & result.losses.keys():
-            raise InputError(f"A plug-in's loss is named {listing(taken)}, which is taken.")
-        with torch.autocast(error.device.type, enabled=False):
-            terms = {loss.name: survival_loss(loss, self.hazard, scores, prepared.outcomes, share)}
-            if guesses:
-                terms["auxiliary"] = scores.by_patient(error)
-            if self.training and self.config.unimodal_weight:
-                terms |= self._head_terms(prepared, result)
-        terms |= {name: scores.by_patient(values) for name, values in result.losses.items()}
-        if self.training and self.config.bss_weight:
-            terms["bss"] = self._bss_loss(prepared).expand(len(scores.offset))
-        return terms
+    def _note_step(self, prepared: Prepared, result: PackResult) -> None:
+        if prepared.layout.scored:
+            self.roster.add_new(prepared.layout.fingerprints)
+        running, device = distributed.summed(result.running), self.hazard.share.device
+        with torch.no_grad():
+            self.model.update({name: sums.to(device) for name, sums in running.items()})
 
-    def _head_terms(self, prepared: Prepared, result: packs.PackResult) -> dict[str, Tensor]:
-        """The survival loss of the model's further heads, as one term."""
-        loss, names, losses = self.survival_loss, sorted(result.heads), []
-        if not loss.separable and processes() > 1:  # All must exchange the same heads.
-            names = sorted(distributed.summed(dict.fromkeys(names, torch.zeros(()))))
-        for name in names:
-            outputs = result.heads.get(name, torch.zeros_like(result.scores))
-            scores, error = to_scores(outputs, prepared, self.linear.auxiliary is not None)
-            own = survival_loss(loss, self.hazard, scores, prepared.outcomes, 1.0)
-            present: Tensor | float = 1.0
-            if name in prepared.streams:
-                present = scores.by_patient((prepared.streams[name].lengths > 0).to(own.dtype))
-            auxiliary = self.config.auxiliary_weight * scores.by_patient(error) * present
-            losses.append((own * present if loss.separable else own) + auxiliary)
-        return {"unimodal": torch.stack(losses).sum(dim=0)} if losses else {}
+    @property
+    def _guesses(self) -> bool:
+        """Whether the model's last output is a guess at the auxiliary score."""
+        return self.linear.auxiliary is not None
 
-    def _bss_loss(self, prepared: Prepared) -> Tensor:
-        observed = self.observe_prepared(prepared) if len(prepared.paired) else None
-        if observed is None:
-            return self.padder.mean.new_zeros(())
-        k, temperature = self.config.bss_k, self.config.bss_temperature
-        return smooth_bss_loss(observed[prepared.paired], prepared.reference, k, temperature)
 
-    def _weights(self) -> dict[str, float]:
-        config = self.config
-        own = {"unimodal": config.unimodal_weight, "auxiliary": config.auxiliary_weight}
-        return {**self.model.loss_weights(), **config.loss_weights, **own, "bss": config.bss_weight}
+def refuse_nan(risk: Tensor, patients: Iterable[Patient]) -> None:
+    """Name the patients whose prediction is not finite."""
+    finite = risk.isfinite().tolist()
+    if not all(finite):
+        names = listing(p.id for p, ok in zip(patients, finite, strict=True) if not ok)
+        raise InputError(f"The prediction is NaN for {names}. Check their features, and lr.")
 
 
 def _shapes(network: HyperSurvNetwork) -> list[Any]:

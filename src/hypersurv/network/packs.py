@@ -1,12 +1,10 @@
-"""Running a model on a step's packs, with the memory for activations flat in the bags' size."""
+"""What goes into a model for one pack of micro-batches, and what is kept of its answer."""
 
-import contextlib
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from hypersurv.core.compiling import eager
 from hypersurv.core.errors import InputError
@@ -14,8 +12,6 @@ from hypersurv.core.features import Feature, ModelOutput, Outcomes
 from hypersurv.models.base import Model
 from hypersurv.network.prepared import Prepared
 from hypersurv.preprocessing.fitted import Inputs
-
-T = TypeVar("T")
 
 
 class Padder(nn.Module):
@@ -129,37 +125,3 @@ def join(results: Sequence[PackResult], parts: int, blank: Tensor) -> PackResult
         {name: torch.cat(given(pieces)) for name, pieces in by_name("stats").items()},
         {name: torch.stack(given(x)).sum(dim=0) for name, x in by_name("running").items()},
     )
-
-
-@eager
-def recomputed(function: Callable[..., T], model: nn.Module, *arguments: Any) -> T:
-    """Call ``function`` without keeping its activations. The backward pass computes them again."""
-    buffers = _buffers(model)
-    anchor = next(model.parameters(), None)  # Says which device's random state to keep.
-    result: T = checkpoint(
-        lambda _: function(*arguments),
-        anchor,
-        use_reentrant=False,
-        context_fn=lambda: (contextlib.nullcontext(), _Rewound(model, buffers)),
-    )
-    return result
-
-
-def _buffers(model: nn.Module) -> list[tuple[nn.Module, str, Tensor]]:
-    return [(m, name, x) for m in model.modules() for name, x in m.named_buffers(recurse=False)]
-
-
-class _Rewound:
-    """Gives a model the buffers that it had in the forward pass, so that it routes as it did."""
-
-    def __init__(self, model: nn.Module, buffers: list[tuple[nn.Module, str, Tensor]]) -> None:
-        self._model, self._then = model, buffers
-
-    def __enter__(self) -> None:
-        self._now = _buffers(self._model)
-        for module, name, tensor in self._then:
-            setattr(module, name, tensor)
-
-    def __exit__(self, *_: object) -> None:
-        for module, name, tensor in self._now:
-            setattr(module, name, tensor)

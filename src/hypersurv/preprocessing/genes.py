@@ -13,6 +13,7 @@ from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.errors import InputError
 from hypersurv.core.origin import GenePanel, GeneValues
 from hypersurv.core.patient import Patient
+from hypersurv.core.randomness import seeded
 from hypersurv.preprocessing.base import Fitted, Scaler, of_cohort
 
 UNGROUPED = "(no group)"
@@ -187,8 +188,7 @@ def shrinkage(rows: Tensor, share: float) -> Tensor:
 
     A component that holds ``share`` of the variance has that variance halved.
     """
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded(None, 0):
         _, spread, axes = torch.svd_lowrank(rows, min(2 * _COMPONENTS, *rows.shape), niter=3)
     threshold = (share * rows.square().sum()).clamp_min(1e-12)
     removed = 1 - (1 + spread[:_COMPONENTS] ** 2 / threshold).rsqrt()

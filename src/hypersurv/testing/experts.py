@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hypersurv.core.randomness import seeded
 from hypersurv.core.tokens import Modality, Tokens
 from hypersurv.experts.base import Expert, make_expert
 from hypersurv.testing.rules import jostle, require, require_gradients, run_rules, same
-from hypersurv.training.devices import seeded
 
 # Each patient's number of slide, gene and report tokens. The long bag passes the landmark count.
 COUNTS = ((150, 4, 6), (7, 4, 3), (1, 2, 1))

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hypersurv.core.randomness import seeded
 from hypersurv.core.registry import POOLINGS
 from hypersurv.core.tokens import Tokens
 from hypersurv.nn.readout import ModalityPooling
 from hypersurv.pooling.base import Pooling
 from hypersurv.testing.experts import COUNTS, example_tokens
 from hypersurv.testing.rules import jostle, require, require_gradients, run_rules, same
-from hypersurv.training.devices import seeded
 
 
 def check_pooling(

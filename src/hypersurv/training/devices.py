@@ -1,7 +1,6 @@
-"""What routed experts need from strategies, gradients and random numbers."""
+"""What routed experts need from strategies and gradients."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import lightning as L
 import torch
@@ -39,15 +38,3 @@ def forget_zero_gradients(parameters: Iterable[Tensor]) -> None:
         for (parameter, _), used in zip(pairs, moved, strict=True):
             if not used:
                 parameter.grad = None
-
-
-@contextlib.contextmanager
-def seeded(device: torch.device | None, *key: int) -> Iterator[None]:
-    """Random numbers that depend on ``key`` alone, so that a resumed run draws the same ones."""
-    seed = hash(key) % 2**32
-    gpus = [device] if device and device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu.index].manual_seed(seed)
-        yield

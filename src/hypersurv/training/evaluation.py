@@ -45,7 +45,7 @@ def evaluate_step(network: HyperSurvNetwork, batch: Batch) -> Step:
         raise InputError(f"Scoring needs outcomes, and these have none: {listing(unknown)}.")
     prepared = network.prepare(batch)
     output = network(batch.attach(prepared, network.collator(network.training).key))
-    observed = network.observe_prepared(prepared) if len(prepared.paired) else None
+    observed = network.runner(prepared).observe() if len(prepared.paired) else None
     pairs = None
     if observed is not None:
         pairs = Pairs(prepared.paired, observed[prepared.paired].float(), prepared.reference)

@@ -15,6 +15,7 @@ from hypersurv.core.compiling import eager, eager_frame
 from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.errors import InputError, listing, warn
 from hypersurv.core.patient import Patient, listed
+from hypersurv.core.randomness import seeded
 from hypersurv.core.settings import resolve_config
 from hypersurv.data.datamodule import CohortDataModule
 from hypersurv.network import checkpoint as saved
@@ -22,7 +23,7 @@ from hypersurv.network.migrations import reorder_optimizer
 from hypersurv.network.network import HyperSurvNetwork
 from hypersurv.network.output import Output
 from hypersurv.training import patients as cohort
-from hypersurv.training.devices import check_trainer, forget_zero_gradients, seeded
+from hypersurv.training.devices import check_trainer, forget_zero_gradients
 from hypersurv.training.evaluation import Evaluation, Step, evaluate_step
 from hypersurv.training.scoring import checked_metrics, score_evaluation
 from hypersurv.training.selection import Selection

@@ -11,11 +11,11 @@ from torch.nn.utils.rnn import pad_sequence
 from hypersurv.core.errors import InputError
 from hypersurv.core.patient import Patient, sample_patches
 from hypersurv.core.progress import track
+from hypersurv.core.randomness import seeded
 from hypersurv.pooling.gated import GatedPooling
 from hypersurv.preprocessing.slides import bag_moments
 from hypersurv.studies.bss.agreement import Rows, codes, score_draws
 from hypersurv.studies.bss.spaces import Sample
-from hypersurv.training.devices import seeded
 
 FOLDS, EPOCHS, BATCH, PATCHES, WIDTH = 3, 25, 32, 1024, 128
 

@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.errors import InputError, listing
+from hypersurv.core.randomness import seeded
 from hypersurv.core.registry import EXPERTS, LOSSES, MODELS, POOLINGS
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.datamodule import CohortDataModule, open_cohorts
@@ -32,7 +33,6 @@ from hypersurv.studies.survival.ensemble import (
 )
 from hypersurv.studies.survival.fitting import fit_model
 from hypersurv.studies.survival.predictions import Predictions, predict_and_compare
-from hypersurv.training.devices import seeded
 from hypersurv.training.hardware import Hardware
 from hypersurv.training.ranks import on_every_rank
 

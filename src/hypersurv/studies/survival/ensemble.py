@@ -21,7 +21,7 @@ from hypersurv.functional.curves import curve_at, curve_risk
 from hypersurv.network import checkpoint
 from hypersurv.network.checkpoint import MODEL_FILE
 from hypersurv.network.hazard import Scores
-from hypersurv.network.network import HyperSurvNetwork
+from hypersurv.network.network import HyperSurvNetwork, refuse_nan
 from hypersurv.preprocessing.base import Fitted, of_cohort
 from hypersurv.preprocessing.slides import summarise_bag
 from hypersurv.studies.survival.baselines import Baselines
@@ -54,10 +54,7 @@ def predict_curves(network: HyperSurvNetwork, patients: Sequence[Patient]) -> Te
 
 def _scores(network: HyperSurvNetwork, patients: Sequence[Patient]) -> Scores:
     scores = network.scores([replace(p, time=None, event=None) for p in patients]).cpu()
-    finite = scores.blended(0.5).isfinite().tolist()
-    if not all(finite):
-        names = listing(p.id for p, ok in zip(patients, finite, strict=True) if not ok)
-        raise InputError(f"The prediction is NaN for {names}. Check their features, and lr.")
+    refuse_nan(scores.blended(0.5), patients)
     return scores
 
 

@@ -20,6 +20,7 @@ from hypersurv.core.files import replacing
 from hypersurv.core.patient import Patient
 from hypersurv.core.processes import gather_objects, processes
 from hypersurv.core.progress import progress_bar
+from hypersurv.core.randomness import seeded
 from hypersurv.data.datamodule import CohortDataModule
 from hypersurv.functional.concordance import concordance_index
 from hypersurv.functional.curves import curve_risk
@@ -28,7 +29,6 @@ from hypersurv.network.checkpoint import MODEL_FILE
 from hypersurv.network.network import HyperSurvNetwork
 from hypersurv.studies.survival.baselines import Baselines
 from hypersurv.studies.survival.ensemble import Frozen, predict_curves
-from hypersurv.training.devices import seeded
 from hypersurv.training.hardware import Hardware
 from hypersurv.training.module import HyperSurvModule
 
