@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ BROWSER = (
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not BROWSER, reason="needs Chromium")
 def test_pages_open_offline_without_errors_at_both_widths(run, store):
     patient = (
@@ -22,6 +24,8 @@ def test_pages_open_offline_without_errors_at_both_widths(run, store):
     workflows.bss(store, "bss", hospital="site", patient=patient, trees=0)
     explained = workflows.explain(run, store, patient).resolve()
     pages = {run / "report.html": 5, explained: 4, explained.parents[1] / "bss" / "report.html": 2}
+    workflows.compare([run], "compared", baselines=True)
+    pages[Path("compared/report.html").resolve()] = 2
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE).new_page(
             offline=True
@@ -39,4 +43,10 @@ def test_pages_open_offline_without_errors_at_both_widths(run, store):
                     >= figures
                 )
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
+        page.set_viewport_size({"width": 1280, "height": 800})
+        page.goto((run / "report.html").as_uri())
+        table = page.locator(".scroll").first
+        assert table.evaluate("box => box.scrollWidth <= box.clientWidth")
+        heights = table.locator("tr").evaluate_all("rows => rows.map(row => row.offsetHeight)")
+        assert max(heights) < 1.5 * min(heights) < 60  # No cell wraps.
     assert problems == []

@@ -79,7 +79,9 @@ def test_a_benchmark_is_fair_goes_on_past_a_failure_and_resumes(other_store, plu
             [],
         )
     assert config("out/full-default/other")["linear_weight"] != 0
-    assert "Moody et al. 2001" in Path("out/methods.txt").read_text()
+    methods = Path("out/methods.txt").read_text()
+    assert "Moody et al. 2001" in methods
+    assert f"We trained {table.index[1]} likewise" in methods
 
     Path("moody.py").write_text(PLUGIN + "# edited")
     monkeypatch.delattr(HyperSurvModule, "training_step")

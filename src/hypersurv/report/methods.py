@@ -8,8 +8,8 @@ from typing import Any
 from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.errors import InputError
 from hypersurv.core.origin import UNKNOWN
-from hypersurv.core.patient import MODALITIES
 from hypersurv.core.registry import MODELS
+from hypersurv.report.tables import modality_counts
 from hypersurv.studies.bootstrap import DRAWS
 
 Record = Mapping[str, Any]
@@ -48,7 +48,7 @@ def study_methods(record: Record, runs: Mapping[str, Sequence[Record]]) -> str:
     if ours:
         (first, (reference, *_)), *others = ours.items()
         sentences += _training(reference, first)
-        sentences += [_change(label, own[0], reference) for label, own in others]
+        sentences += _others({label: own[0] for label, own in others}, reference)
     given = [label for label in runs if label not in ours]
     if given:
         sentences.append(f"The comparison also holds {_series(given, '; ')}")
@@ -73,7 +73,7 @@ def _data(records: Sequence[Record]) -> list[str]:
         return []
     described = []
     for name, own in cohorts.items():
-        counts = _series(f"{own[kind]:,} with {kind}" for kind in MODALITIES if own[kind])
+        counts = _series(f"{n:,} with {kind}" for kind, n in modality_counts(own).items() if n)
         kind = "simulated patients" if own["simulated"] else "patients"
         details = "; ".join(filter(None, [f"{own['events']:,} events", counts]))
         described.append(f"{name} ({own['patients']:,} {kind}, {details})")
@@ -112,7 +112,7 @@ def _folds(records: Sequence[Record]) -> list[str]:
 def _training(record: Record, label: str = "") -> list[str]:
     config = record["config"]
     subject = (
-        f"In “{label}”, {_model(record)}" if label not in ("", _model(record)) else _model(record)
+        f"For “{label}”, {_model(record)}" if label not in ("", _model(record)) else _model(record)
     )
     if record["command"] == "evaluate":
         return [f"{subject}, trained on other patients, was applied as it was"]
@@ -137,18 +137,34 @@ def _training(record: Record, label: str = "") -> list[str]:
     return sentences
 
 
-def _change(label: str, record: Record, reference: Record) -> str:
-    config, usual = record["config"], reference["config"]
-    changes = [_differences(config, usual, {"model"})]
-    if config["model"] != usual["model"]:
-        changes.insert(0, _model(record))
-    if record.get("start_from") != reference.get("start_from"):
-        changes.append("a start from a trained model" if record.get("start_from") else "no start")
-    used = ", with ".join(filter(None, changes)) or "the same settings"
-    if label == _model(record):
-        rest = used.removeprefix(label)
-        return f"{label} was trained likewise{rest.replace(', with', ', but with', 1)}"
-    return f"In “{label}” we used {used}"
+def _others(runs: Mapping[str, Record], reference: Record) -> list[str]:
+    """How each further method differs from the reference. Models of one recipe share a sentence."""
+    alike, sentences = [], []
+    for label, record in runs.items():
+        config, usual = record["config"], reference["config"]
+        if config["model"] == usual["model"]:
+            used = _differences(config, usual, set()) or "the same settings"
+        elif label == _model(record) and _same_recipe(config, usual):
+            alike.append(label)
+            continue
+        else:
+            changed = _differences(config, _defaults(config["model"]), set())
+            used = f"the defaults of {_model(record)}{', except ' if changed else ''}{changed}"
+        if record.get("start_from") != reference.get("start_from"):
+            used += ", from a trained model" if record.get("start_from") else ", from scratch"
+        sentences.append(f"For “{label}” we used {used}")
+    if alike:
+        sentences.insert(0, f"We trained {_series(alike)} likewise, with each model's own defaults")
+    return sentences
+
+
+def _same_recipe(first: Record, second: Record) -> bool:
+    """Whether two models' configs agree wherever either departs from its own defaults."""
+    keys = set(_STATED)
+    for config in first, second:
+        defaults = _defaults(config["model"])
+        keys |= {key for key, value in config.items() if value != defaults.get(key)}
+    return all(first.get(key) == second.get(key) for key in keys - {"model"})
 
 
 def _model(record: Record) -> str:

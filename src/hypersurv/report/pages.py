@@ -8,7 +8,6 @@ import pandas as pd
 import yaml
 
 from hypersurv.core.files import safe_name
-from hypersurv.core.patient import MODALITIES
 from hypersurv.report import embeddings, outcomes, training
 from hypersurv.report.canvas import load_json, load_table
 from hypersurv.report.formats import latex_table, markdown_table
@@ -17,7 +16,14 @@ from hypersurv.report.html import Page
 from hypersurv.report.kaplan_meier import risk_groups
 from hypersurv.report.methods import run_methods, study_methods
 from hypersurv.report.ranking import ranking, verdicts
-from hypersurv.report.tables import network_share, other_scores, score_cells, verdict, with_interval
+from hypersurv.report.tables import (
+    modality_counts,
+    network_share,
+    other_scores,
+    score_cells,
+    verdict,
+    with_interval,
+)
 from hypersurv.studies.bss.agreement import usual_k
 
 
@@ -44,7 +50,7 @@ def run_page(
             figures[draw.__name__] = page.figure(draw.__name__, draw(folder))
     counts = [
         {"cohort": name, "patients": own["patients"], "events": own["events"]}
-        | {f"without {kind}": own["patients"] - own[kind] for kind in MODALITIES}
+        | {f"without {kind}": str(own["patients"] - n) for kind, n in modality_counts(own).items()}
         for name, own in record["data"].items()
     ]
     settings = {key: x for key, x in record.items() if key not in ("data", "outputs", "finished")}
@@ -62,7 +68,7 @@ def run_page(
         scores=score_cells(metrics, covariates),
         each={name: score_cells(own, covariates) for name, own in cohorts.items()},
         others=other_scores(metrics),
-        counts=pd.DataFrame(counts),
+        counts=pd.DataFrame(counts).fillna("all"),
         tables=tables,
         figures=figures | by_cohort,
         settings=yaml.safe_dump(record["config"], sort_keys=False),

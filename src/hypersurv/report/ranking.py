@@ -118,7 +118,9 @@ def _score(value: float, sd: float) -> str:
 
 
 def _count(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:,.0f}"
+    if math.isnan(value):
+        return ""
+    return "<1" if value < 1 else f"{value:,.0f}"
 
 
 def _p(value: float) -> str:

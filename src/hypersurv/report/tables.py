@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from hypersurv.core.patient import MODALITIES
+
 _JOINED = {"sum": "sum of ridge Cox", "joint_linear": "joint linear"}
 _BRANCHES = {"network": "network branch alone", "linear": "linear branch alone"}
 
@@ -25,6 +27,11 @@ def with_interval(value: float, ends: Sequence[float], form: str = ".3f") -> str
 def time_label(unit: str) -> str:
     """The label of a time axis."""
     return "Time" if unit in ("", "unknown") else f"Time ({unit})"
+
+
+def modality_counts(summary: Mapping[str, Any]) -> dict[str, int]:
+    """How many of a cohort's patients have each modality, from its summary."""
+    return {**{name: summary[name] for name in MODALITIES}, **summary.get("extras", {})}
 
 
 def baseline_label(key: str, covariates: Sequence[str]) -> str:
