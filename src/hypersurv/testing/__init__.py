@@ -2,6 +2,7 @@
 
 from hypersurv.testing.experts import check_expert
 from hypersurv.testing.losses import check_loss
+from hypersurv.testing.models import check_model
 from hypersurv.testing.poolings import check_pooling
 
-__all__ = ["check_expert", "check_loss", "check_pooling"]
+__all__ = ["check_expert", "check_loss", "check_model", "check_pooling"]
