@@ -18,6 +18,10 @@ class Modality(enum.IntEnum):
     GENE = 1
     REPORT = 2
 
+    def __index__(self) -> int:
+        # torch.compile recurses without end on the inherited one, in ``ModuleList[modality]``.
+        return self._value_
+
 
 @dataclass(eq=False)
 class Tokens:
