@@ -2,18 +2,32 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 from helpers import ROOT, cli
+
+from hypersurv.core import registry
 
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+@pytest.fixture
+def examples(monkeypatch):
+    """The examples in the pages' folder. No other test sees the plug-ins that they register."""
+    shutil.copytree(ROOT / "examples", "examples")
+    monkeypatch.setenv("HYPERSURV_PLUGINS", "")
+    for own in registry.EXPERTS, registry.MODELS, registry.POOLINGS, registry.LOSSES:
+        own.names()
+        monkeypatch.setattr(own, "entries", dict(own.entries))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem
 )
-def test_the_code_runs(page):
+def test_the_code_runs(page, examples):
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
