@@ -1,0 +1,138 @@
+"""The manual's tables on simulated patients whose risk only a network can find.
+
+Each model has 600 patients to train, 150 to validate and 600 to score, in a plain Trainer.
+Finished fits in the output file are kept, so the script resumes.
+
+python benchmarks/signals.py --out runs/signals.jsonl
+"""
+
+import argparse
+import json
+import logging
+import sys
+import warnings
+from pathlib import Path
+
+import lightning as L
+import pandas as pd
+import torch
+from measure import show
+from torch.utils.data import DataLoader
+
+from hypersurv import HyperSurvConfig, HyperSurvModule, collate
+from hypersurv.core.tokens import Modality
+from hypersurv.functional import concordance_index
+from hypersurv.functional.cones import bounded, exterior_angle, half_aperture, lift
+from hypersurv.nn.cones import apexes
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from planted import KINDS, planted, population
+
+NO_FUSION = {"layers": 0, "experts": ["skip"]}
+ABLATIONS = {
+    "default": {},
+    "no cone losses": {"fec_weight": 0.0, "tgc_weight": 0.0},
+    "no fusion layer": NO_FUSION,
+    "unguided pooling": {"pooling": "attention"},
+    "neither": NO_FUSION | {"pooling": "attention"},
+}
+CONES = {
+    "default": {},
+    "no negatives": {"fec_negatives": 0.0},
+    "γ = λ = 0.5, no widest cone": {"fec_weight": 0.5, "tgc_weight": 0.5, "widest_cone": None},
+    "no cone losses": ABLATIONS["no cone losses"],
+}
+
+
+def fit(kind, changes, seed):
+    """The trained network, and the patients to score with their true risks."""
+    config = HyperSurvConfig(**changes)
+    train, validation = planted(kind, 600, seed=0)[0], planted(kind, 150, seed=2)[0]
+    L.seed_everything(seed, verbose=False)
+    module = HyperSurvModule.from_patients(train, config)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = L.Trainer(max_epochs=config.epochs, enable_model_summary=False, **quiet)
+    trainer.fit(
+        module,
+        DataLoader(train, config.batch_size, shuffle=True, collate_fn=collate),
+        DataLoader(validation, config.batch_size, collate_fn=collate),
+    )
+    return module.network.cpu().eval(), *planted(kind, 600, seed=1)
+
+
+@torch.no_grad()
+def measure(kind, network, patients, truth):
+    output = network(patients)
+    time, event, _ = network.inputs.outcomes(patients)
+    risks = {"final": output.risk, "network": output.scores.blended(1.0)}
+    risks |= {"linear": output.scores.linear, "truth": torch.from_numpy(truth)}
+    found = {name: float(concordance_index(risk, time, event)) for name, risk in risks.items()}
+    found["share"] = network.network_share
+    found["inside"] = float(output.stats["inside_cone"].nanmean())
+    found["half_aperture"] = float(output.stats["half_aperture"].nanmedian())
+    return found | (grounding(network, patients) if kind == "grounded" else {})
+
+
+def grounding(network, patients):
+    """The share of the named tissue among the naming phrase's patches, and the attended ones."""
+    tissues, _, words, _ = (torch.tensor(x).float() for x in population())
+    bags, reports = (
+        torch.stack([getattr(p, key) for p in patients]) for key in ("slides", "report")
+    )
+    word = torch.cdist(reports, words[None]).argmin(dim=-1)
+    named, phrase = word.min(dim=1)  # The first three words name the tissues.
+    is_named = torch.cdist(bags, tissues[None]).argmin(dim=-1) == named[:, None]
+
+    prepared = network.prepare(patients)
+    assert prepared.owner.tolist() == list(range(len(patients)))
+    output = network.model(network.padder(prepared, slice(None), prepared.streams))
+    clauses = output.tokens.view(Modality.REPORT).values
+    apex = apexes(clauses[torch.arange(len(patients)), phrase, None], network.config)
+    points = lift(bounded(output.tokens.view(Modality.SLIDE).values))
+    inside = exterior_angle(apex, points) <= half_aperture(apex.radius, network.config.beta)
+    return {
+        "in_named_cone": float(inside.float().mean()),
+        "named_in_cone": float(is_named[inside].float().mean()),
+        "attention_on_named": float((output.attention["slides"] * is_named).sum(dim=1).mean()),
+    }
+
+
+def results(path, variants, kinds, seeds):
+    """A row for each variant, task and seed, read from ``path`` or measured and added to it."""
+    rows = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    done = {(row["variant"], row["task"], row["seed"]) for row in rows}
+    for key in ((name, kind, seed) for name in variants for kind in kinds for seed in range(seeds)):
+        if key not in done:
+            name, kind, seed = key
+            found = measure(kind, *fit(kind, variants[name], seed))
+            rows.append({"variant": name, "task": kind, "seed": seed} | found)
+            path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    table = pd.DataFrame(rows)
+    return table[table["variant"].isin(variants) & table["task"].isin(kinds)]
+
+
+def show_means(table):
+    show(table.map("{:.3f}".format).reset_index().to_dict("records"))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+
+    default = results(options.out, {"default": {}}, KINDS, options.seeds)
+    figures = ["truth", "final", "network", "linear", "share", "inside", "half_aperture"]
+    show_means(default.groupby("task", sort=False)[figures].mean())
+    cones = results(options.out, CONES, ["grounded"], options.seeds)
+    figures = ["final", "inside", "half_aperture", *cones.columns[-3:]]
+    show_means(cones.groupby("variant", sort=False)[figures].mean())
+    ablated = results(options.out, ABLATIONS, KINDS, options.seeds)
+    show_means(ablated.pivot_table("final", "variant", "task", sort=False))
+
+
+if __name__ == "__main__":
+    main()
