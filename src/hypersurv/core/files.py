@@ -36,6 +36,12 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
+def write_content(path: Path, content: str | bytes) -> None:
+    """Write text as UTF-8, or bytes as they are, whole or not at all."""
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
 def write_json(path: Path, value: Any) -> None:
     """Write strict JSON, in which NaN is ``null``."""
     write_text(path, json.dumps(_finite(value), indent=2, allow_nan=False, default=str) + "\n")

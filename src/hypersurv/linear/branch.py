@@ -100,8 +100,8 @@ class LinearBranch(Fitted):
         design = Design(blocks, cohort, count, priors)
         spread = auxiliary_target.var()
         # The pretrained score stands for the auxiliary score too, and is shared out between them.
-        explained = auxiliary_target @ carried / max(carried @ carried, 1e-12)
-        explained = float(np.clip(explained, 0, 1))
+        slope = auxiliary_target @ carried / max(float(carried @ carried), 1e-12)
+        explained = float(np.clip(slope, 0, 1))
         free = ridge_fit(design, partial_likelihood(offset + (1 - explained) * carried))
         if spread > 0:
             variance = sum(usual[name].variance for name in _BLOCKS)

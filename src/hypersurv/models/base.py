@@ -54,7 +54,7 @@ class Model(nn.Module):
         return {}
 
     def loss_weights(self) -> Mapping[str, float]:
-        """The weights of its own terms, where ``config.loss_weights`` has none. The default is 1."""
+        """The weights of its own terms, where ``config.loss_weights`` has none; else 1."""
         return {}
 
     def update(self, running: Mapping[str, Tensor]) -> None:

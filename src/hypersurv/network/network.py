@@ -209,7 +209,7 @@ class HyperSurvNetwork(nn.Module):
         self.roster.add(self.fingerprints(patients))
 
     def fit_baseline(self, patients: Iterable[Patient]) -> None:
-        """Fit Breslow's baseline hazard, if the loss is one on ``risk``. A Trainer does this for you.
+        """Fit Breslow's baseline hazard, if the loss is on ``risk``. A Trainer does this itself.
 
         Args:
             patients: The training patients.

@@ -11,7 +11,7 @@ from hypersurv.network.hazard import Scores
 class Output:
     """The network's answer for a batch. ``risk``, ``survival`` and ``embedding`` carry gradients.
 
-    In training mode they are the model's own, and in evaluation mode blended with the linear branch.
+    In training mode they are the model's own; in evaluation mode, blended with the linear branch.
 
     Attributes:
         risk: ``(B,)`` minus the area under each survival curve.

@@ -71,6 +71,7 @@ class Preparer:
         """The tensors alone."""
         if not patients:
             raise InputError("A batch needs at least one patient.")
+        generators: list[torch.Generator | None]
         generators = [torch.Generator().manual_seed(seed) for seed in seeds or ()]
         pairs = zip(patients, generators or [None] * len(patients), strict=True)
         samples = [self._sample(patient, generator) for patient, generator in pairs]

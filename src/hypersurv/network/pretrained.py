@@ -127,6 +127,7 @@ class Carried:
 
     def _copy_embedding(self, old: TokenEmbedding, new: nn.Module) -> int:
         assert isinstance(new, TokenEmbedding)
+        pairs: list[tuple[nn.Module | None, nn.Module | None]]
         pairs = [(old.slides, new.slides)] if "slides" in self.modalities else []
         old_extras = dict(zip(self.earlier.extras, old.extras, strict=True))
         for name, layer in zip(self.inputs.extras, new.extras, strict=True):
@@ -158,8 +159,9 @@ class Carried:
                 within = torch.full((len(self.earlier.genes.names) + 1,), -1)
                 members = self.earlier.genes.groups[group]
                 within[members] = torch.arange(len(members))
-                layers = old.genes.first[before].weight.T, new.genes.first[index].weight.T
-                copied += _copy_rows(*layers, within[self.sources["genes"][columns]])
+                source = old.genes.first[before].get_parameter("weight").T
+                target = new.genes.first[index].get_parameter("weight").T
+                copied += _copy_rows(source, target, within[self.sources["genes"][columns]])
                 copied += _copy(old.genes.second[before], new.genes.second[index])
                 copied += _copy(old.genes.bias[before], new.genes.bias[index])
         return copied

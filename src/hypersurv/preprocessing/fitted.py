@@ -187,6 +187,7 @@ class Inputs(Fitted):
     def _encode_genes(self, patient: Patient, cohort: int) -> tuple[Tensor, Tensor] | None:
         assert self.genes and patient.genes is not None
         encode = functools.partial(self.genes.encode, patient, cohort)
+        layout: tuple[int, ...]
         if isinstance(patient.genes, GeneValues):
             sources, layout = [patient.genes.values], (id(patient.genes.panel),)
         else:

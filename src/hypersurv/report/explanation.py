@@ -18,7 +18,7 @@ _PHRASE = 160
 
 def patient_page(
     explanation: Explanation, provenance: str, simulated: bool, mpp: float | None
-) -> tuple[str, dict[str, str]]:
+) -> tuple[str, dict[str, str | bytes]]:
     """The page, and its figures' files by name."""
     page, found, slides = Page(), explanation.attention, explanation.slides
     curve = draw.survival(

@@ -31,7 +31,8 @@ def forest(study: str | Path, cohort: str | None = None, ax: Axes | None = None)
     figure, (axes,) = canvas(height=0.9 + 0.25 * count, ax=ax)
     if ax is None:
         figure.set_figwidth(7.0)
-    labels, figures, titles = [], [], []
+    labels: list[str] = []
+    figures, titles = [], []
     for title, rows in parts.items():
         if title:
             titles.append(len(labels))

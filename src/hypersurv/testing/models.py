@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.features import Feature, Features, ModelOutput, Outcomes, Widths
 from hypersurv.core.randomness import seeded
-from hypersurv.core.randomness import seeded
 from hypersurv.models.base import MODELS, Model, make_model
 from hypersurv.network.packs import as_output
 

@@ -67,7 +67,7 @@ class Selection(L.Callback):
         self._average = [tensor.to(pl_module.device) for tensor in self._average]
         network = pl_module.network
         chooses = network.linear.joint is not None and network.config.linear_weight is None
-        if chooses and not (trainer.enable_validation and sum(trainer.num_val_batches)):
+        if chooses and not (trainer.enable_validation and any(trainer.num_val_batches)):
             warn(
                 "There are no validation patients to say when to stop and how much the network "
                 f"counts, so its share is a cautious {network.network_share:.2f}. Give some, or "
@@ -161,7 +161,7 @@ def _training_scores(trainer: L.Trainer, network: HyperSurvNetwork) -> tuple[Sco
     """Every training patient's scores in evaluation mode. The processes share the work."""
     patients, loader = training_patients(trainer), trainer.train_dataloader
     own = patients[trainer.global_rank :: trainer.world_size]
-    batches = DataLoader(
+    batches: DataLoader[Any] = DataLoader(
         own,  # type: ignore[arg-type]
         batch_size=getattr(loader, "batch_size", None) or network.config.batch_size,
         num_workers=getattr(loader, "num_workers", 0),

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from hypersurv.core.errors import InputError
-from hypersurv.core.files import refuse_existing, safe_name, write_text
+from hypersurv.core.files import refuse_existing, safe_name, write_content, write_text
 from hypersurv.core.patient import Patient
 from hypersurv.data.cohort import Cohort
 from hypersurv.report import tiles
@@ -63,7 +63,7 @@ def explain(
             shapes = tiles.geojson(slide.attention, slide.coords, slide.geometry, mpp)
             files[f"{safe_name(slide.name)}.geojson"] = json.dumps(shapes)
     for file, text in files.items():
-        write_text(folder / file, text)
+        write_content(folder / file, text)
     write_text(page, html)
     return page
 

@@ -66,7 +66,8 @@ def _split_values(text: str) -> tuple[str, list[str]]:
     key, _, listed = text.partition("=")
     listed = f"[{listed}]"
     try:
-        items = yaml.compose(listed, yaml.SafeLoader).value
+        sequence = yaml.compose(listed, yaml.SafeLoader)
     except yaml.YAMLError:
         raise InputError(f"{text!r} is not a key with its values, like lr=0.001,0.01.") from None
+    items = sequence.value if sequence else []
     return key.strip(), [listed[item.start_mark.index : item.end_mark.index] for item in items]

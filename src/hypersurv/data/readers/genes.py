@@ -208,7 +208,7 @@ def _merge(
     merged = np.empty((len(rows), len(genes)), np.float32)
     averaged = []
     for place, (patient, own) in enumerate(rows.items()):
-        samples = reading.values[np.ix_(own, columns)]
+        samples = reading.values[np.ix_(np.array(own), columns)]
         if from_counts:
             counts = samples[:, is_expression]
             depth = np.maximum(np.nansum(counts, axis=1, keepdims=True), 1)

@@ -29,7 +29,7 @@ def add_samples(samples: Samples, table: PatientTable) -> None:
         if normal(column) not in ID_COLUMNS:
             continue
         rows = zip(table.cells[column], patients, types, strict=True)
-        stated = {(spelling(cell), *rest) for cell, *rest in rows if not is_missing(cell)}
+        stated = {(spelling(cell), who, kind) for cell, who, kind in rows if not is_missing(cell)}
         owners = {name: patient for name, patient, _ in stated}
         if owners and all(owners[name] == patient for name, patient, _ in stated):
             samples.owners.setdefault(normal(column), {}).update(owners)
