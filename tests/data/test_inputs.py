@@ -230,7 +230,6 @@ def train_and_build_new(case, *flags):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="predict does not check units yet")
 def test_a_covariate_in_another_unit_is_refused():
     train_and_build_new("covariate-other-unit", "--covariates", "age,stage")
     shown = cli("predict", "m", "b.zarr", "--out", "p.csv", code=2)

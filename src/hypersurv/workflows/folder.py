@@ -12,7 +12,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from hypersurv.core.errors import InputError, listing
-from hypersurv.core.files import replacing, write_csv, write_json, write_text
+from hypersurv.core.files import write_content, write_csv, write_json
 
 RECORD = "run.json"
 _CHECKPOINTS = ("model.ckpt", "last.ckpt", "fold_*/model.ckpt", "fold_*/last.ckpt")
@@ -38,11 +38,8 @@ class RunFolder:
         self.save()
         if isinstance(content, pd.DataFrame):
             write_csv(self.path / name, content)
-        elif isinstance(content, str):
-            write_text(self.path / name, content)
-        elif isinstance(content, bytes):
-            with replacing(self.path / name) as scratch:
-                scratch.write_bytes(content)
+        elif isinstance(content, str | bytes):
+            write_content(self.path / name, content)
         else:
             write_json(self.path / name, content)
 
