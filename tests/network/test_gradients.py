@@ -70,7 +70,8 @@ def test_dropout_is_drawn_again_alike_when_recomputing():
     (slope,) = torch.autograd.grad(before := loss(), weight)
     with torch.no_grad():
         weight += 1e-6 * slope
-        assert float(loss() - before) == pytest.approx(1e-6 * float(slope.square().sum()), rel=1e-3)
+    change = (loss() - before).item()
+    assert change == pytest.approx(1e-6 * slope.square().sum().item(), rel=1e-3)
 
 
 @pytest.mark.parametrize("budget", [10**6, 40])

@@ -1,9 +1,8 @@
 """What experts receive and return."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -77,28 +76,27 @@ class Tokens:
         """The places of one modality. There may be none, and a row may have no real token."""
         start = sum(self.sizes[:modality])
         sizes = tuple(size * (kind == modality) for kind, size in enumerate(self.sizes))
-        return self._index((slice(None), slice(start, start + sizes[modality])), sizes)
+        return self._map(lambda x: x[:, start : start + sizes[modality]], sizes)
 
     def first(self, count: int) -> "Tokens":
         """The places of the first ``count`` modalities."""
         sizes = self.sizes[:count]
-        return self._index((slice(None), slice(sum(sizes))), sizes)
+        return self._map(lambda x: x[:, : sum(sizes)], sizes)
 
     def without(self, modality: int) -> "Tokens":
         """The places of the other modalities. There may be none, and a row may have no token."""
         start = sum(self.sizes[:modality])
-        places = torch.arange(sum(self.sizes) - self.sizes[modality], device=self.mask.device)
-        places = places + self.sizes[modality] * (places >= start)
+        cuts = [start, self.sizes[modality], sum(self.sizes[modality + 1 :])]
         sizes = tuple(size * (kind != modality) for kind, size in enumerate(self.sizes))
-        return self._index((slice(None), places), sizes)
+        return self._map(lambda x: torch.cat(x.split(cuts, dim=1)[::2], dim=1), sizes)
 
     def rows(self, rows: Tensor) -> "Tokens":
-        """Some of the micro-batches, without their losses."""
-        return self._index(rows, self.sizes)
+        """Some of the micro-batches, by their numbers, without their losses."""
+        return self._map(lambda x: x.index_select(0, rows), self.sizes)
 
-    def _index(self, index: Any, sizes: tuple[int, ...]) -> "Tokens":
-        coords, slide = (x if x is None else x[index] for x in (self.coords, self.slide))
-        values, mask, modality = self.values[index], self.mask[index], self.modality[index]
+    def _map(self, select: Callable[[Tensor], Tensor], sizes: tuple[int, ...]) -> "Tokens":
+        coords, slide = (x if x is None else select(x) for x in (self.coords, self.slide))
+        values, mask, modality = select(self.values), select(self.mask), select(self.modality)
         return Tokens(
             values, mask, modality, coords=coords, slide=slide, sizes=sizes, padded=self.padded
         )
@@ -119,10 +117,15 @@ class Tokens:
         return masked_mean(torch.where(tokens.mask[..., None], tokens.values, 0), tokens.mask)
 
 
-def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of finite ``(B, N, d)`` values over the real places; zero for a row without any."""
+def masked_mean(values: Tensor, mask: Tensor, padded: bool = True) -> Tensor:
+    """The mean of finite ``(B, N, d)`` values over the real places; zero for a row without any.
+
+    ``padded=False`` says that every place is real, which saves reading the mask.
+    """
+    if not padded:
+        return values.mean(dim=1)
     weights = mask / mask.sum(dim=1, keepdim=True).clamp_min(1)
-    return (weights[:, None].to(values.dtype) @ values)[:, 0]
+    return weights.to(values.dtype).unsqueeze(1).bmm(values).squeeze(1)
 
 
 def with_one_real(mask: Tensor) -> Tensor:

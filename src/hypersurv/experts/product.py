@@ -26,10 +26,10 @@ class ProductFusion(Expert):
 
     def forward(self, tokens: Tokens) -> Tokens:
         pieces = tokens.split()
-        means = [masked_mean(values, mask) for _, values, mask in pieces]
+        means = [masked_mean(values, mask, tokens.padded) for _, values, mask in pieces]
         total = torch.stack(means).sum(dim=0)
         fused = []
         for (kind, values, _), mean in zip(pieces, means, strict=True):
             factor = self.others[kind](total - mean).tanh()
-            fused.append(values + self.own[kind](values) * factor[:, None])
+            fused.append(values.addcmul(self.own[kind](values), factor.unsqueeze(1)))
         return tokens.with_values(torch.cat(fused, dim=1))

@@ -38,7 +38,7 @@ class SNNFusion(Expert):
 
     def forward(self, tokens: Tokens) -> Tokens:
         own = [(self.branches[kind](values), mask) for kind, values, mask in tokens.split()]
-        means = [masked_mean(values, mask) for values, mask in own]
+        means = [masked_mean(values, mask, tokens.padded) for values, mask in own]
         total = torch.stack(means).sum(dim=0)
         fused = [x + (total - mean)[:, None] for (x, _), mean in zip(own, means, strict=True)]
         return tokens.with_values(torch.cat(fused, dim=1))

@@ -30,6 +30,15 @@ class Polar(NamedTuple):
     radius: Tensor
     direction: Tensor
 
+    def at(self, places: Tensor) -> "Polar":
+        """Of ``(B, n)`` points, those at each row's ``(B, k)`` places."""
+        return Polar(self.radius.gather(1, places), rows_at(self.direction, places))
+
+
+def rows_at(values: Tensor, places: Tensor) -> Tensor:
+    """Of ``(B, n, d)`` values, those at each row's ``(B, k)`` places."""
+    return values.gather(1, places.unsqueeze(2).expand(-1, -1, values.shape[2]))
+
 
 def bounded(tokens: Tensor) -> Tensor:
     """Tokens as tangent vectors: scaled by ``1/√d``, with a length that levels off at 3."""
@@ -44,11 +53,21 @@ def lift(tangent: Tensor) -> Polar:
     length = tangent.norm(dim=-1, keepdim=True)
     within = length.clamp_max(_LIFTED_RADIUS)
     shortened = tangent * torch.where(length > within, within / length.clamp_min(1), 1)
+    radius, direction = _lift_near(shortened)
+    return Polar(radius + (length - within)[..., 0], direction)
+
+
+def lift_tokens(tokens: Tensor) -> Polar:
+    """``lift(bounded(tokens))``, in fewer operations."""
+    return _lift_near(bounded(tokens))
+
+
+def _lift_near(tangent: Tensor) -> Polar:
     # After training under autocast, geoopt's optimised TorchScript fails in inference mode.
     with torch.jit.optimized_execution(False):
         manifold = _lorentz(tangent.device)
-        point = manifold.expmap0(F.pad(shortened, (1, 0)), project=False)
-        radius = manifold.dist0(point) + (length - within)[..., 0]
+        point = manifold.expmap0(F.pad(tangent, (1, 0)), project=False)
+        radius = manifold.dist0(point)
     return Polar(radius, F.normalize(point[..., 1:], dim=-1))
 
 
@@ -68,9 +87,13 @@ def half_aperture(radius: Tensor, beta: float) -> Tensor:
 
 def exterior_angle(apex: Polar, point: Polar) -> Tensor:
     """The angle at ``apex`` between the ray away from the origin and the geodesic to ``point``."""
-    a, b = apex.radius, point.radius
     half_sine = (apex.direction - point.direction).norm(dim=-1) / 2
     half_cosine = (apex.direction + point.direction).norm(dim=-1) / 2
+    return _exterior_angle(apex.radius, point.radius, half_sine, half_cosine)
+
+
+def _exterior_angle(a: Tensor, b: Tensor, half_sine: Tensor, half_cosine: Tensor) -> Tensor:
+    """The same from the two radii, and the half of the angle θ between the two directions."""
     # sinh b · sin θ against sinh(b − a) − 2 cosh a · sinh b · sin²(θ/2), both divided by e^b.
     # Beyond the lifted radius, moving both points outwards together changes nothing measurable.
     gap = (b - a).clamp_min(-2 * _LIFTED_RADIUS)
@@ -85,11 +108,13 @@ def cone_margin(text: Polar, patches: Polar, beta: float, text_mask: Tensor) -> 
     """The angle by which each of ``(B, p)`` patches lies outside the best aligned of ``(B, t)``
     cones; negative inside it."""
     with torch.no_grad():
-        apexes = Polar(text.radius[:, None], text.direction[:, None])
-        points = Polar(patches.radius[:, :, None], patches.direction[:, :, None])
-        angles = exterior_angle(apexes, points).masked_fill(~text_mask[:, None], math.inf)
-    best = angles.argmin(dim=-1)
-    apex = Polar(text.radius.gather(1, best), text.direction.take_along_dim(best[..., None], 1))
+        ends = torch.cat([text.direction, -text.direction], dim=1)
+        # Differences keep the small angles that a matrix product would round away.
+        chords = torch.cdist(patches.direction, ends, compute_mode="donot_use_mm_for_euclid_dist")
+        radii = text.radius[:, None], patches.radius[:, :, None]
+        angles = _exterior_angle(*radii, *(chords / 2).chunk(2, dim=2))
+    best = torch.where(text_mask[:, None], angles, math.inf).argmin(dim=-1)
+    apex = text.at(best)
     return exterior_angle(apex, patches) - half_aperture(apex.radius, beta)
 
 

@@ -145,12 +145,20 @@ class LinearBranch(Fitted):
 
     def offset(self, inputs: Inputs, patient: Patient) -> float:
         """The covariates' log hazard ratio."""
+        if not self.clinical:
+            return 0.0
         blocks = inputs.clinical_blocks(patient, inputs.covariates)
-        return self.clinical(blocks, inputs.cohort_of(patient)) if self.clinical else 0.0
+        return self.clinical(blocks, inputs.cohort_of(patient))
 
     def auxiliary_target(self, inputs: Inputs, patient: Patient) -> float:
         """The auxiliary columns' log hazard ratio, NaN if the patient has none of them."""
-        blocks = inputs.clinical_blocks(patient, inputs.auxiliary)
-        if not (self.auxiliary and blocks):
+        model, cohort = self.auxiliary, inputs.cohort_of(patient)
+        if not model:
             return math.nan
-        return self.auxiliary(blocks, inputs.cohort_of(patient))
+
+        def compute() -> float:
+            blocks = inputs.clinical_blocks(patient, inputs.auxiliary)
+            return model(blocks, cohort) if blocks else math.nan
+
+        cells = tuple(column.cell(patient, cohort) for column in inputs.auxiliary)
+        return inputs.memo.get(patient, (self.identity, cohort, cells), compute)

@@ -191,9 +191,8 @@ class Preparer:
 
 def _read_bag(patient: Patient, parts: Sequence[Tensor]) -> tuple[dict[str, Tensor], Tensor | None]:
     """A bag's features, coordinates and slide numbers part after part; and the bag, if all read."""
-    chosen = torch.cat(list(parts))
-    complete = len(chosen) == patient.patches
-    ascending, back = chosen.sort()
+    ascending, back = (parts[0], None) if len(parts) == 1 else torch.cat(list(parts)).sort()
+    complete = len(ascending) == patient.patches
 
     def read(source: Rows) -> Tensor:
         return torch.as_tensor(source[:] if complete else source[ascending])
@@ -203,7 +202,7 @@ def _read_bag(patient: Patient, parts: Sequence[Tensor]) -> tuple[dict[str, Tens
     bag = rows["values"] if complete else None
     if complete and not isinstance(patient.slides, Tensor):
         summarise_bag(patient, bag)  # While it is here, so that nothing has to read it again.
-    if len(parts) > 1:
+    if back is not None:
         rows = {key: x[back.argsort().to(x.device)] for key, x in rows.items()}
     kinds = {"coords": torch.float32, "slide": torch.int64}
     return {key: x.to(kinds.get(key, x.dtype)) for key, x in rows.items()}, bag

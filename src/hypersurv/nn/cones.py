@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from hypersurv.core.compiling import eager
 from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.tokens import Modality, Tokens
-from hypersurv.functional.cones import Polar, bounded, cone_margin, half_aperture, lift
+from hypersurv.functional.cones import Polar, cone_margin, half_aperture, lift_tokens, rows_at
 
 
 class ConeProjection(nn.Module):
@@ -50,27 +50,31 @@ def cone_terms(
     zero = torch.zeros(len(tokens.values), device=tokens.values.device)
     if Modality.REPORT not in scores:
         return {"fec": zero, "tgc": zero}, {}
-    report = tokens.view(Modality.REPORT)
-    clauses = apexes(report.values, config)
-    terms = {"fec": zero, "tgc": _mean(clauses.radius, report.mask)}
+    pieces = {kind: (values, mask) for kind, values, mask in tokens.split()}
+    report, report_mask = pieces[Modality.REPORT]
+    if Modality.SLIDE in scores:
+        bag, bag_mask = pieces[Modality.SLIDE]
+        chosen, chosen_mask = _extremes(scores[Modality.SLIDE], bag_mask, config.k_p)
+        clauses, patches = _lift_both(report, rows_at(bag, chosen))
+    else:
+        clauses = lift_tokens(report)
+    clauses = _off_the_origin(clauses, config)
+    terms = {"fec": zero, "tgc": _mean(clauses.radius, report_mask)}
     places, text_mask = _top(scores[Modality.REPORT], config.k_t)
-    text = Polar(clauses.radius.gather(1, places), _rows(clauses.direction, places))
+    text = clauses.at(places)
     aperture = half_aperture(text.radius.detach(), config.beta).rad2deg()
     samples = {"text_radius": (text.radius, text_mask), "half_aperture": (aperture, text_mask)}
     if Modality.SLIDE in scores:
-        bag, has_report = tokens.view(Modality.SLIDE), text_mask[:, :1]
-        top, top_mask = _top(scores[Modality.SLIDE], config.k_p)
-        rest = torch.where(bag.mask.scatter(1, top, False), -scores[Modality.SLIDE], -torch.inf)
-        bottom, bottom_mask = _top(rest, config.k_p)
-        patches = lift(bounded(_rows(bag.values, torch.cat([top, bottom], dim=1))))
+        top_mask, bottom_mask = (chosen_mask & text_mask[:, :1]).chunk(2, dim=1)
         margin, bottom_margin = cone_margin(text, patches, config.beta, text_mask).chunk(2, dim=1)
-        terms["fec"] = _mean(margin.relu(), top_mask & has_report)
+        terms["fec"] = _mean(margin.relu(), top_mask)
         if config.fec_negatives:
-            depth = _mean((-bottom_margin).relu(), bottom_mask & has_report)
+            depth = _mean((-bottom_margin).relu(), bottom_mask)
             terms["fec"] = terms["fec"] + config.fec_negatives * depth
-        samples["patch_radius"] = patches.radius[:, : top.shape[1]], top_mask
-        samples["inside_cone"] = margin <= 0, top_mask & has_report
-        samples["least_attended_inside_cone"] = bottom_margin <= 0, bottom_mask & has_report
+        count = top_mask.shape[1]
+        samples["patch_radius"] = patches.radius[:, :count], chosen_mask[:, :count]
+        samples["inside_cone"] = margin <= 0, top_mask
+        samples["least_attended_inside_cone"] = bottom_margin <= 0, bottom_mask
     stats = {
         name: torch.where(m, x.detach().float(), torch.nan) for name, (x, m) in samples.items()
     }
@@ -78,25 +82,39 @@ def cone_terms(
 
 
 def apexes(clauses: Tensor, config: HyperSurvConfig) -> Polar:
-    """Report tokens on the manifold, far enough from the origin for ``config.widest_cone``.
+    """Report tokens on the manifold, far enough from the origin for ``config.widest_cone``."""
+    return _off_the_origin(lift_tokens(clauses), config)
 
-    Both losses fall as the text nears the origin, where every cone is a half-space.
-    """
-    radius, direction = lift(bounded(clauses))
-    if config.widest_cone:
-        nearest = math.asinh(2 * config.beta / math.sin(math.radians(config.widest_cone)))
-        radius = (radius.square() + nearest**2).sqrt()
-    return Polar(radius, direction)
+
+def _off_the_origin(clauses: Polar, config: HyperSurvConfig) -> Polar:
+    """Both losses fall as the text nears the origin, where every cone is a half-space."""
+    if not config.widest_cone:
+        return clauses
+    nearest = math.asinh(2 * config.beta / math.sin(math.radians(config.widest_cone)))
+    return clauses._replace(radius=(clauses.radius.square() + nearest**2).sqrt())
+
+
+def _lift_both(first: Tensor, second: Tensor) -> tuple[Polar, Polar]:
+    """Two sets of tokens on the manifold, for the operations of one."""
+    radius, direction = lift_tokens(torch.cat([first, second], dim=1))
+    sizes = [first.shape[1], second.shape[1]]
+    radii, directions = radius.split(sizes, dim=1), direction.split(sizes, dim=1)
+    return Polar(radii[0], directions[0]), Polar(radii[1], directions[1])
+
+
+def _extremes(scores: Tensor, mask: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The places of each row's k best tokens, then of the k worst others; and which are real."""
+    scores = scores.detach()
+    top, top_mask = _top(scores, k)
+    rest = torch.where(mask.scatter(1, top, False), -scores, -torch.inf)
+    bottom, bottom_mask = _top(rest, k)
+    return torch.cat([top, bottom], dim=1), torch.cat([top_mask, bottom_mask], dim=1)
 
 
 def _top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The places of each row's k best tokens, and which of them are real."""
     best, places = scores.detach().sort(dim=1, descending=True, stable=True)
     return places[:, :k], best[:, :k] > -torch.inf
-
-
-def _rows(values: Tensor, places: Tensor) -> Tensor:
-    return values.take_along_dim(places[..., None], dim=1)
 
 
 def _mean(values: Tensor, mask: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """The gate of a Tri-MoME layer."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hypersurv.core.tokens import Tokens, masked_mean
@@ -38,16 +37,19 @@ class Gate(nn.Module):
 
     def forward(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
         """``(B, experts)`` logits; and for each modality, its centred means' sum and count."""
-        blank = self.centre.new_zeros(len(tokens.values), self.centre.shape[1] + 1)
-        rows = [blank] * len(self.centre)
+        blank = self.centre.new_zeros(len(tokens.values), self.centre.shape[1])
+        means = [blank] * len(self.centre)
+        present = [tokens.mask.new_zeros(len(blank))] * len(self.centre)
         for kind, values, mask in tokens.split():
             if self.most and mask.shape[1] > self.most:
                 values, mask = _evenly_spaced(values, mask, self.most)
-            mean = masked_mean(self.branches[kind](values), mask).to(self.centre.dtype)
-            rows[kind] = F.pad(mean - self.centre[kind], (0, 1), value=1) * mask.any(1, True)
-        centred = torch.stack(rows)
+            means[kind] = masked_mean(self.branches[kind](values), mask, tokens.padded).to(blank)
+            present[kind] = mask.any(dim=1)
         with torch.autocast(self.centre.device.type, enabled=False):
-            return self.choose(centred[..., :-1].sum(dim=0)), centred.detach().sum(dim=1)
+            counted = torch.stack(present).unsqueeze(2)
+            centred = (torch.stack(means) - self.centre.unsqueeze(1)) * counted
+            drift = torch.cat([centred.detach(), counted.to(blank)], dim=2).sum(dim=1)
+            return self.choose(centred.sum(dim=0)), drift
 
     def recentre(self, drift: Tensor, speed: float) -> None:
         """Move the centre towards a step's patients, from the sum of what ``forward`` gave."""

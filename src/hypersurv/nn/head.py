@@ -34,7 +34,7 @@ class ScoreHead(nn.Module):
             heads = {}
             if self.unimodal is not None:
                 for kind, values, mask in embedded.split():
-                    mean = masked_mean(values.to(pooled.dtype), mask)
+                    mean = masked_mean(values.to(pooled.dtype), mask, embedded.padded)
                     heads[self.names[kind]] = mean @ self.unimodal[kind]
             if heads and self.unimodal_gain:
                 scores = scores + self.unimodal_gain * torch.stack(list(heads.values())).sum(dim=0)

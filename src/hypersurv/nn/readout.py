@@ -47,8 +47,10 @@ class ModalityPooling(nn.ModuleList):
             if vector.shape != blank.shape:
                 shapes = f"{tuple(blank.shape)}, not {tuple(vector.shape)}"
                 raise InputError(f"A pooling must return shape (B, d), here {shapes}.")
-            pooled[kind] = torch.where(mask.any(dim=1, keepdim=True), vector.to(blank.dtype), 0)
             if own is None:
                 own, attended = torch.cosine_similarity(values, vector[:, None], dim=-1), False
-            scores[kind] = own.float().masked_fill(~mask, -torch.inf)
+            pooled[kind], scores[kind] = vector.to(blank.dtype), own.float()
+            if tokens.padded:
+                pooled[kind] = torch.where(mask.any(dim=1, keepdim=True), pooled[kind], 0)
+                scores[kind] = torch.where(mask, scores[kind], -torch.inf)
         return Readout(torch.stack(pooled, dim=1), scores, attended)

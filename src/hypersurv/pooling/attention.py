@@ -27,4 +27,4 @@ class AttentionPooling(Pooling):
         return {"gain": config.score_gain / config.dim**0.5} if config.score_gain else {}
 
     def forward(self, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        return softmax_pool(values, mask, (values @ (self.gain * self.weight))[..., 0])
+        return softmax_pool(values, mask, (values @ (self.gain * self.weight)).squeeze(2))

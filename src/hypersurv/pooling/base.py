@@ -61,4 +61,4 @@ def softmax_pool(values: Tensor, mask: Tensor, scores: Tensor) -> tuple[Tensor, 
     """The mean of ``(B, N, d)`` values under the softmax of ``(B, N)`` scores, and the scores."""
     scores = scores.float().masked_fill(~mask, -torch.inf)
     weights = scores.softmax(dim=1).to(values.dtype)
-    return (weights[:, None] @ values)[:, 0], scores
+    return weights.unsqueeze(1).bmm(values).squeeze(1), scores

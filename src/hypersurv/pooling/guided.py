@@ -40,7 +40,7 @@ class GuidedPooling(Pooling):
     def forward(self, values: Tensor, mask: Tensor, context: Tokens) -> tuple[Tensor, Tensor]:
         summary = values.new_zeros(len(values), self.dim)
         for _, others, real in context.split():
-            summary = summary + masked_mean(others, real)
+            summary = summary + masked_mean(others, real, context.padded)
         steering = self.steered(summary).unflatten(1, self.fixed.shape) / self.dim**0.5
         scores = (self.gain * (self.fixed + steering)).mT @ values.mT
         weights = scores.float().masked_fill(~mask[:, None], -torch.inf).softmax(dim=2)

@@ -87,6 +87,7 @@ def checksum(*tensors: Tensor) -> int:
     """A number that changes with the tensors' contents."""
     value = 0
     for tensor in tensors:
-        flat = tensor.detach().cpu().flatten().contiguous()
-        value = zlib.crc32(flat.view(torch.uint8).numpy().data, value)
+        if tensor.dtype == torch.bfloat16:  # NumPy has no such type.
+            tensor = tensor.detach().view(torch.int16)
+        value = zlib.crc32(tensor.numpy(force=True).tobytes(), value)
     return value

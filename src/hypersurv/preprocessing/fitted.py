@@ -164,7 +164,7 @@ class Inputs(Fitted):
 
     @functools.cached_property
     def memo(self) -> Memo:
-        """Encoded genes and reports, so that each epoch does not repeat the work."""
+        """Encoded genes, reports and labels, so that each epoch does not repeat the work."""
         return Memo()
 
     def encode(self, patient: Patient) -> Encoded:
