@@ -122,6 +122,13 @@ def test_nystrom_attention_is_its_formula_and_exact_on_a_small_bag():
     assert_close(found[2, :, :3], exact, **NEAR)
 
 
+def test_each_head_convolves_its_own_values():
+    layer, value = build("transmil").transformer.first, torch.randn(3, 2, 40, 8)
+    found = layer.nearby(value)[1, :, 8 + 5].detach()
+    expected = np.correlate(value[1, 1, :, 5], layer.kernel[1, 0].detach(), "same")
+    assert np.allclose(found, expected, atol=1e-5)
+
+
 def test_ppeg_is_three_convolutions_on_each_bags_own_grid():
     layer, tokens = PyramidPositions(4), torch.randn(3, 30, 4)
     found = layer(*squared(tokens, MASK))

@@ -131,13 +131,21 @@ ALONE: dict[str, Any] = {"linear_weight": 0.0, "auxiliary": []}
 
 LAPTOP: dict[str, Any] = ALONE | {
     "dim": 32,
+    "ungrouped_genes": True,
+    "gene_ranks": True,
+    "gene_whitening": 0.01,
+    "gene_norm": 5.0,
+    "full_gain_width": 32,
     "optimizer": "adamw",
-    "lr": 2e-3,
+    "lr": 4e-3,
     "lr_decay": 1.0,
     "weight_decay": 0.1,
-    "epochs": 12,
-    "patience": 4,
-    "batch_size": 16,
+    "dropout": 0.0,
+    "input_dropout": 0.1,
+    "epochs": 8,
+    "patience": 3,
+    "averaging": 0.98,
+    "batch_size": 32,
     "train_patches": 1024,
 }
 """The one recipe under which ``hypersurv benchmark`` trains every model."""

@@ -84,6 +84,14 @@ class NystromLayer(nn.Module):
         projected: Tensor = self.project(self.norm(tokens))
         return projected.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
 
+    def nearby(self, value: Tensor) -> Tensor:
+        """``(B, N, dim)`` each head's convolution along its ``(B, heads, N, d)`` values."""
+        # As an image with its channels last, this takes half the time of conv1d on a CPU.
+        image = value.transpose(1, 2).flatten(2)[:, None].permute(0, 3, 1, 2)
+        kernel = self.kernel.repeat_interleave(value.shape[-1], dim=0)[:, :, None]
+        padding = 0, kernel.shape[-1] // 2
+        return F.conv2d(image, kernel, padding=padding, groups=len(kernel))[:, :, 0].mT
+
     def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         query, key, value = self._split(tokens)
         if mask is None:
@@ -91,10 +99,7 @@ class NystromLayer(nn.Module):
         else:
             value = value * mask[:, None, :, None]
             attended = nystrom_attention(query, key, value, mask, self.landmarks)
-        channels = value.mT.flatten(1, 2)
-        kernel = self.kernel.repeat_interleave(value.shape[-1], dim=0)
-        nearby = F.conv1d(channels, kernel, padding=kernel.shape[-1] // 2, groups=len(kernel))
-        change: Tensor = self.out(attended.transpose(1, 2).flatten(2) + nearby.mT)
+        change: Tensor = self.out(attended.transpose(1, 2).flatten(2) + self.nearby(value))
         return tokens + change
 
     @torch.no_grad()
