@@ -1,5 +1,7 @@
 """``dtfd-mil``: two tiers of attention, over pseudo-bags and over what they distil."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -36,7 +38,8 @@ class DTFD(Rival):
     the pseudo-bags distil.
 
     Departures: the paper classifies, so a patch's risk stands for its probability. In evaluation
-    the patches are dealt out in order and not at random. One optimiser runs for 20 epochs.
+    the patches are dealt out in order and not at random. The two tiers' heads start alike, and
+    one optimiser runs for 20 epochs.
 
     Args:
         widths: The width of each modality.
@@ -87,7 +90,9 @@ class DTFD(Rival):
         self.patches = PatchNetwork(widths, dim, config)
         self.first = GatedAttention(dim, hidden, config.dropout)
         self.second = GatedAttention(dim, hidden, config.dropout)
-        self.first_head, self.head = nn.Linear(dim, outputs), nn.Linear(dim, outputs)
+        self.first_head = nn.Linear(dim, outputs)
+        # The features learn to suit the first head. Another random start takes long to undo.
+        self.head = copy.deepcopy(self.first_head)
 
     def distil(self, tokens: Tensor, weights: Tensor, members: Tensor) -> Tensor:
         """``(B, features, N)`` each distilled feature's weights on the patches."""
