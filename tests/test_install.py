@@ -1,8 +1,13 @@
 """The package as users get it. Its dependencies are this environment's, to save their download."""
 
+import ast
 import json
+import re
 import subprocess
+import sys
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 
 import pytest
 from helpers import ROOT, python
@@ -10,6 +15,30 @@ from helpers import ROOT, python
 INSTALL = ("-m", "pip", "install", "-q", "--no-deps", "--target")
 
 
+def imported_packages():
+    for path in ROOT.glob("src/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module.partition(".")[0]
+
+
+def test_every_imported_package_is_a_dependency():
+    def plain(requirement):
+        return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [
+        x for name, own in project["optional-dependencies"].items() if name != "dev" for x in own
+    ]
+    declared = set(map(plain, [*project["dependencies"], *extras]))
+    owners = packages_distributions()
+    imported = set(imported_packages()) - set(sys.stdlib_module_names)
+    assert not [x for x in imported if declared.isdisjoint(map(plain, owners.get(x, [x])))]
+
+
+@pytest.mark.slow
 def test_the_demo_runs_offline_from_a_wheel(tmp_path):
     python("-m", "pip", "wheel", "-q", "--no-deps", "-w", "wheels", ROOT)
     (wheel,) = tmp_path.glob("wheels/*.whl")
@@ -22,6 +51,7 @@ def test_the_demo_runs_offline_from_a_wheel(tmp_path):
     assert (tmp_path / "hypersurv-demo/report.html").read_text().count("<figure") >= 5
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 def test_a_git_url_installs_every_file(tmp_path):
     python(*INSTALL, "site", f"git+{ROOT.as_uri()}")

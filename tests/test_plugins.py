@@ -53,6 +53,9 @@ def test_a_plug_in_gets_every_command(plugins, store, other_store, settings):
     )
     cli("predict", "run", other_store, "--out", "p.csv", "--plugin", plugins)
     assert pd.read_csv("p.csv")["risk"].nunique() > 50
+    cli("evaluate", "run", other_store, "--out", "outside", "--plugin", plugins)
+    scored = pd.read_csv("outside/predictions.csv")
+    np.testing.assert_allclose(scored["risk"], pd.read_csv("p.csv")["risk"])
     assert "% of the weight" in hs.workflows.explain("run", store, "S0-0003").read_text()
     assert "run" in cli("compare", "run", "--baselines")
 

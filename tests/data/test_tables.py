@@ -9,6 +9,7 @@ from fpdf import FPDF
 from hypersurv import HyperSurvWarning, InputError
 from hypersurv.data.readers.clinical import read_clinical
 from hypersurv.data.readers.embeddings import read_embeddings
+from hypersurv.data.readers.gene_groups import read_gene_groups
 from hypersurv.data.readers.genes import read_genes
 from hypersurv.data.readers.identifiers import Matcher
 from hypersurv.data.readers.reports import read_reports
@@ -163,3 +164,17 @@ def test_row_numbers_and_totals_are_not_part_of_an_embedding():
     with pytest.warns(HyperSurvWarning, match="Total"):
         ids, values = read_embeddings(saved(";id;0;1\n1;B;0,5;1\n2;A;2,125;3\nTotal;;2,625;4\n"))
     assert (ids, values.tolist()) == (["B", "A"], [[0.5, 1], [2.125, 3]])
+
+
+def test_a_column_of_remarks_is_not_part_of_an_embedding():
+    with pytest.warns(HyperSurvWarning, match="left out the columns remark"):
+        _, values = read_embeddings(saved("id,a,remark,b\nA,0.5,checked,1\nB,2,,3\n"))
+    assert values.tolist() == [[0.5, 1], [2, 3]]
+    with pytest.raises(InputError, match="patient B, column 'a': 'high' is not a number"):
+        read_embeddings(saved("id,a,b\nA,0.5,1\nB,high,3\n"))
+
+
+def test_a_gene_group_is_one_in_any_spelling():
+    rows = "gene,group\nEGFR,Growth\nKRAS,GROWTH.\nMYC,\nCD4,CD8-\nCD8A,CD8+\n"
+    expected = {"Growth": ["EGFR", "KRAS"], "CD8-": ["CD4"], "CD8+": ["CD8A"]}
+    assert read_gene_groups(saved(rows)) == expected

@@ -11,6 +11,7 @@ from hypersurv import (
     InputError,
     Patient,
 )
+from hypersurv.preprocessing.covariates import as_number, cell_of
 from hypersurv.studies.survival.baselines import Baselines
 
 STAGES = ["I", "Stage IIB", "stage iii", "IVA"]
@@ -30,6 +31,11 @@ def test_stages_are_ordered_and_may_be_missing():
     one, two, unknown, three, four = HyperSurvNetwork.load("m.ckpt")(new).risk
     assert one < two < three < four
     assert one < unknown < four
+
+
+@pytest.mark.parametrize("cell", ["IIB", "Stage IIB.", "ⅡB", "ＩＩＢ", "2b"])
+def test_a_stage_is_read_however_it_is_typed(cell):
+    assert as_number(cell_of({"stage": cell}, "stage")) == 2.25
 
 
 def test_a_constant_covariate_is_dropped_with_a_warning():
@@ -55,6 +61,8 @@ def test_an_outcome_is_refused_as_a_covariate(store, column):
         ("age_at_diagnosis", "tumor_stage"),
         ("demographic.age_at_index", "diagnoses.ajcc_pathologic_stage"),
         ("AGE", "AJCC_PATHOLOGIC_TUMOR_STAGE"),
+        ("Diagnosis Age", "Neoplasm Disease Stage American Joint Committee on Cancer Code"),
+        ("age_at_initial_pathologic_diagnosis", "pathologic_stage"),
     ],
 )
 def test_age_and_stage_are_found_under_their_usual_names(names):

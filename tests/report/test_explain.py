@@ -1,10 +1,13 @@
 import json
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import zarr
 from helpers import QUICK, cli
 from sklearn.metrics import roc_auc_score
@@ -12,8 +15,9 @@ from sklearn.metrics import roc_auc_score
 from hypersurv import simulate_cohort, workflows
 from hypersurv.core.origin import Geometry
 from hypersurv.data.cohort import Cohort
+from hypersurv.report.explanation import patient_page
 from hypersurv.report.tiles import geojson
-from hypersurv.studies.explain.explanation import attention, contributions
+from hypersurv.studies.explain.explanation import attention, contributions, explain_patient
 from hypersurv.studies.survival.ensemble import Ensemble
 
 
@@ -44,6 +48,19 @@ def test_a_page_uses_the_fold_that_held_the_patient_out(run, store):
     ]
     cohort = Cohort(store)
     assert len(tiles) == cohort.patients[cohort.row_of(row["patient_id"])].patches
+
+
+def test_the_negations_shown_are_the_models_and_not_the_stores(run, other_store):
+    clauses = ["Carcinoma of no special type.", "No lymphovascular invasion."]
+    spans = ((0, len(clauses[0])), (len(clauses[0]) + 1, len(" ".join(clauses))))
+    cohort = Cohort(other_store)
+    row = int(cohort.has("reports").argmax())
+    patients = list(cohort.patients)
+    written = {"text": " ".join(clauses), "spans": spans, "negated": torch.tensor([True, True])}
+    patients[row] = replace(patients[row], report=patients[row].report[:2], **written)
+    found = explain_patient(Ensemble([run / "fold_0/model.ckpt"]), cohort, patients, row)
+    page, _ = patient_page(found, "", simulated=True, mpp=None)
+    assert re.findall(r'<span class="negated"[^>]*>([^<]*)', page) == clauses[1:]
 
 
 def test_geojson_is_in_level_0_pixels():

@@ -45,9 +45,11 @@ def test_plug_ins_learn_on_two_processes_as_from_the_joined_batch(results, name)
     assert two[f"{name} reloads"]
 
 
-def test_cv_and_predict_on_two_processes(store, other_store):
-    two = ["--devices", 2, "--accelerator", "cpu", "--strategy", "ddp"]
-    python("-m", "hypersurv", "cv", store, "--out", "run", "--folds", 2, *QUICK_FLAGS, *two)
+def test_cv_and_predict_with_plug_ins_on_two_processes(plugins, store, other_store, monkeypatch):
+    monkeypatch.setenv("HYPERSURV_PLUGINS", "")  # The commands are told by their flag alone.
+    two = ["--devices", 2, "--accelerator", "cpu", "--strategy", "ddp", "--plugin", plugins]
+    flags = [*QUICK_FLAGS, "--set", "pooling=test-peak", "--set", "loss=test-pairs"]
+    python("-m", "hypersurv", "cv", store, "--out", "run", "--folds", 2, *flags, *two)
     assert pd.read_csv("run/predictions.csv")["patient_id"].value_counts().tolist() == [1] * 120
     python("-m", "hypersurv", "predict", "run", other_store, "--out", "two.csv", *two)
     cli("predict", "run", other_store, "--out", "one.csv", "--accelerator", "cpu")

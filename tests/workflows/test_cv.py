@@ -6,10 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import QUICK, QUICK_FLAGS, cli
+from helpers import QUICK, QUICK_FLAGS, cli, trainer
 from sksurv.metrics import concordance_index_censored
 
-from hypersurv import HyperSurvModule, HyperSurvNetwork, workflows
+from hypersurv import (
+    CohortDataModule,
+    HyperSurvModule,
+    HyperSurvNetwork,
+    HyperSurvWarning,
+    workflows,
+)
+from hypersurv.core.randomness import seeded
 from hypersurv.workflows.cv import make_plan
 
 CPU = workflows.Hardware("cpu")
@@ -76,9 +83,27 @@ def test_a_stopped_cv_loses_one_epoch_at_most_and_ends_the_same(store, monkeypat
     with pytest.raises(RuntimeError, match="killed"):
         workflows.cv(store, "broken", **options)
     assert "other config" in cli("cv", store, "--out", "broken", "--folds", 2, code=2)
+    shutil.copytree("broken", "cut")
     workflows.cv(store, "broken", **options)
     assert epochs == [0, 1, 0, 1, 1]
     pd.testing.assert_frame_equal(predictions("broken"), predictions("unbroken"))
+
+    last = Path("cut/fold_1/last.ckpt")
+    last.write_bytes(last.read_bytes()[:5000])
+    with pytest.warns(HyperSurvWarning, match="last.ckpt is damaged"):
+        workflows.cv(store, "cut", **options)
+    pd.testing.assert_frame_equal(predictions("cut"), predictions("unbroken"))
+
+
+def test_a_plain_trainer_differs_from_cv_only_as_the_manual_says(run, store):
+    config = HyperSurvNetwork.load(run / "fold_1/model.ckpt").config
+    data = CohortDataModule(store, 1, val_fraction=0.1, batch_size=config.batch_size, folds=3)
+    with seeded(None, 0, 1):
+        module = HyperSurvModule.from_datamodule(data, config)
+    trainer(max_epochs=config.epochs).fit(module, data)
+    module.network.refit_linear(data.train_patients + data.val_patients)
+    expected = predictions(run).loc[[patient.id for patient in data.test_patients], "risk"]
+    np.testing.assert_allclose(module.eval()(data.test_patients).risk.detach(), expected, rtol=1e-4)
 
 
 @pytest.mark.slow
@@ -105,6 +130,7 @@ def test_cohorts_train_together_and_are_scored_apart(store, other_store):
         (["--cluster-option", "timeout_min=5"], "--cluster slurm"),
         (["--config", "none.yaml"], "none.yaml"),
         (["--where", "age>200"], "age"),
+        (["--set", "model=abmil", "--set", "modalities=genes"], "'abmil' reads slides"),
     ],
 )
 def test_a_mistake_exits_2_and_writes_nothing(store, flags, cause):

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import cli
+from helpers import QUICK, cli
 
 from hypersurv import workflows
 from hypersurv.data.cohort import Cohort
@@ -84,3 +84,72 @@ def test_training_patients_are_left_out_of_an_evaluation(run, store):
     found = risks(pd.read_csv("scores/predictions.csv"))
     np.testing.assert_allclose(found, risks(own)[found.index], rtol=1e-4)
     assert "seen in training" in cli("evaluate", run, store, "--out", "all", code=2)
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory):
+    """A model of 30 genes, with an age in days and a size in millimetres, and its tables."""
+    folder, random = tmp_path_factory.mktemp("clinic"), np.random.default_rng(0)
+    ids = pd.Index([f"P{number}" for number in range(120)], name="patient_id")
+    genes = pd.DataFrame(random.normal(size=(120, 30)).round(4), ids).add_prefix("G")
+    columns = {"os_months": random.integers(1, 90, 120), "os_event": random.integers(0, 2, 120)}
+    columns |= {"age": 365 * random.integers(20, 90, 120), "size": random.integers(5, 60, 120)}
+    table = pd.DataFrame(columns, ids)
+    store = stored(folder, table[:80], genes[:80])
+    model = workflows.train(store, folder / "model", settings=QUICK, covariates=["age", "size"])
+    return model, table[80:], genes[80:]
+
+
+def stored(folder, table, genes):
+    table.to_csv(folder / "c.csv")
+    genes.to_csv(folder / "g.csv")
+    workflows.build(folder / "s.zarr", clinical=folder / "c.csv", genes=folder / "g.csv")
+    return folder / "s.zarr"
+
+
+@pytest.mark.parametrize(
+    ("column", "factor", "patients"),
+    [
+        *(("age", factor, patients) for factor in (24, 1 / 365) for patients in (1, 3, 40)),
+        ("size", 1 / 10, 40),
+    ],
+)
+def test_a_covariate_in_another_unit_is_refused_at_any_size(clinic, column, factor, patients):
+    model, table, genes = clinic
+    table = table.assign(**{column: (table[column] * factor).round(2)})
+    new = stored(Path(), table[:patients], genes[:patients])
+    shown = cli("predict", model, new, "--out", "p.csv", code=2)
+    assert f"'{column}' is about" in shown
+    assert "training patients' unit" in shown
+
+
+@pytest.mark.parametrize("patients", [1, 3, 40])
+def test_one_gene_of_thirty_is_refused_at_any_size(clinic, patients):
+    model, table, genes = clinic
+    genes = genes.add_prefix("OTHER").rename(columns={"OTHERG7": "G7"})
+    new = stored(Path(), table[:patients], genes[:patients])
+    assert "Only 1 of the model's 30 genes" in cli("predict", model, new, "--out", "p.csv", code=2)
+
+
+@pytest.mark.parametrize("patients", [1, 3, 40])
+def test_genes_on_another_scale_are_refused_at_any_size(clinic, patients):
+    model, table, genes = clinic
+    new = stored(Path(), table[:patients], 100 + genes[:patients])
+    assert "on another scale" in cli("predict", model, new, "--out", "p.csv", code=2)
+
+
+@pytest.mark.parametrize("patients", [1, 3, 40])
+def test_patients_like_those_of_training_draw_no_warning(clinic, patients):
+    model, table, genes = clinic
+    table = table.sort_values("size")[:patients]
+    new = stored(Path(), table, genes.loc[table.index])
+    assert "Warning" not in cli("predict", model, new, "--out", "p.csv")
+
+
+def test_a_checkpoint_with_a_zeroed_block_predicts_nothing(run, other_store):
+    content = bytearray((run / "fold_0" / "model.ckpt").read_bytes())
+    middle = len(content) // 2
+    content[middle : middle + 4096] = bytes(4096)
+    Path("m.ckpt").write_bytes(content)
+    assert "m.ckpt is damaged" in cli("predict", "m.ckpt", other_store, "--out", "p.csv", code=2)
+    assert not Path("p.csv").exists()

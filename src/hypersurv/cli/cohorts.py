@@ -6,19 +6,6 @@ from typing import Any
 import click
 
 from hypersurv.cli import options
-from hypersurv.core import defaults
-
-
-def _named_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    paths: dict[str, str] = {}
-    for pair in given:
-        name, _sign, path = pair.partition("=")
-        if not path:
-            raise click.BadParameter(f"{pair!r} is not NAME=FILE or NAME=DIR.")
-        if name in paths:
-            raise click.BadParameter(f"{name!r} is given twice.")
-        paths[name] = path
-    return paths
 
 
 @click.command()
@@ -49,17 +36,13 @@ def _named_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
 @click.option(
     "--reports", metavar="PATH", help="A table of reports, or a folder of text files or PDFs."
 )
-@click.option(
-    "--text-encoder", default=defaults.TEXT_ENCODER, metavar="MODEL", help="A Hugging Face model."
-)
+@options.text_encoder
 @click.option("--lexicon", metavar="FILE", help="Your own word lists and patterns, as YAML.")
-@click.option(
+@options.named(
     "--modality",
     "modalities",
-    multiple=True,
-    callback=_named_paths,
-    metavar="NAME=FILE|DIR",
-    help="A further modality: a table with a row a patient, or a file a patient. Repeatable.",
+    "NAME=FILE|DIR",
+    "A further modality: a table with a row a patient, or a file a patient.",
 )
 @options.device
 @options.overwrite

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from hypersurv.cli import options
-from hypersurv.core import defaults
 
 
 def _list_studies(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
@@ -25,16 +24,6 @@ def _list_studies(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
     ctx.exit()
 
 
-def _by_name(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    places = {}
-    for pair in given:
-        name, _sign, place = pair.partition("=")
-        if not place or name in places:
-            raise click.BadParameter(f"{pair!r}: give each source once, as NAME=FILE or NAME=URL.")
-        places[name] = place
-    return places
-
-
 @click.command()
 @click.argument("study")
 @click.option(
@@ -48,18 +37,9 @@ def _by_name(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> d
 @options.out("The folder for the stores.")
 @options.listed("--modalities", "Fetch only some of slides, genes and reports.")
 @click.option("--gene-groups", metavar="FILE", help="Your groups, in place of the Hallmark sets.")
-@click.option(
-    "--text-encoder", default=defaults.TEXT_ENCODER, metavar="MODEL", help="Embeds the reports."
-)
+@options.text_encoder
 @click.option("--mirror", metavar="DIR|URL", help="A place that holds every source's file.")
-@click.option(
-    "--source",
-    "sources",
-    multiple=True,
-    callback=_by_name,
-    metavar="NAME=FILE|URL",
-    help="Take one source from elsewhere. Repeatable.",
-)
+@options.named("--source", "sources", "NAME=FILE|URL", "Take one source from elsewhere.")
 @click.option(
     "--check-hashes/--no-check-hashes",
     default=True,

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from hypersurv.core import defaults
+
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
@@ -23,10 +25,30 @@ def listed(name: str, text: str, kind: type = str, default: str | None = None) -
         parts = [part.strip() for value in given for part in value.split(",") if part.strip()]
         return [click.types.convert_type(kind).convert(part, option, ctx) for part in parts]
 
-    defaults = [default] if default else []
+    given = [default] if default else []
     return click.option(
-        name, multiple=True, default=defaults, callback=split, metavar="A,B", help=text
+        name, multiple=True, default=given, callback=split, metavar="A,B", help=text
     )
+
+
+def named(
+    flag: str, key: str, form: str, text: str, convert: Callable[[str], Any] = str
+) -> Decorator:
+    """A repeatable option of the ``form`` ``NAME=VALUE``, which reaches the command as a dict."""
+
+    def pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for pair in given:
+            name, _sign, value = pair.partition("=")
+            if not value:
+                raise click.BadParameter(f"{pair!r} is not {form}.")
+            if name in found:
+                raise click.BadParameter(f"{name!r} is given twice.")
+            found[name] = convert(value)
+        return found
+
+    text = f"{text} Repeatable."
+    return click.option(flag, key, multiple=True, callback=pairs, metavar=form, help=text)
 
 
 def out(text: str = "The folder to write.", metavar: str = "DIR", **how: Any) -> Decorator:
@@ -57,16 +79,6 @@ def hardware(command: Command) -> Command:
     return run
 
 
-def _cluster_options(ctx: click.Context, option: Any, given: tuple[str, ...]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for text in given:
-        key, equals, value = text.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{text!r} is not like slurm_partition=gpu.", ctx, option)
-        found[key] = int(value) if value.isdecimal() else value
-    return found
-
-
 parallel = together(
     click.option(
         "--jobs",
@@ -74,13 +86,12 @@ parallel = together(
         help="Folds to train side by side, over the GPUs or on one core each.",
     ),
     click.option("--cluster", metavar="slurm|local", help="Submit each fold through submitit."),
-    click.option(
+    named(
         "--cluster-option",
         "cluster_options",
-        multiple=True,
-        metavar="KEY=VALUE",
-        callback=_cluster_options,
-        help="One of submitit's parameters, such as slurm_partition=gpu. Repeatable.",
+        "KEY=VALUE",
+        "One of submitit's parameters, such as slurm_partition=gpu.",
+        lambda value: int(value) if value.isdecimal() else value,
     ),
     hardware,
 )
@@ -109,6 +120,12 @@ plugin = click.option(
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier results.")
 device = click.option("--device", help="Where the model runs, such as cpu; a GPU if there is one.")
+text_encoder = click.option(
+    "--text-encoder",
+    default=defaults.TEXT_ENCODER,
+    metavar="MODEL",
+    help="The Hugging Face model that embeds the reports.",
+)
 where = click.option(
     "--where",
     multiple=True,

@@ -125,8 +125,8 @@ def sweep(**given: Any) -> None:
 def bss(**given: Any) -> None:
     """Measure how much of a reference's neighbourhoods each observer keeps.
 
-    A SOURCE is slides, slides-max, genes, reports, slides:STORE, text:MODEL, or a file of
-    embeddings (.npy, .pt or a table).
+    A SOURCE is slides, slides-max, genes, reports, the name of an extra modality, slides:STORE,
+    text:MODEL, or a file of embeddings (.npy, .pt or a table).
     """
     from hypersurv import workflows
     from hypersurv.cli import display

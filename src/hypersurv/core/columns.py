@@ -1,6 +1,7 @@
 """What a clinical column's name or cell says about it."""
 
 import re
+import unicodedata
 
 ASSAY = re.compile(r"_(rnaseq|cnv|mut)$", re.IGNORECASE)
 
@@ -22,6 +23,11 @@ _OUTCOME = re.compile(
 def normal(name: str) -> str:
     """A column name without regard to letter case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def plain_word(cell: str) -> str:
+    """A typed label whatever its letter case, width or full stop: ``Ⅱb.`` is ``iib``."""
+    return unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
 
 
 def is_missing(cell: object) -> bool:

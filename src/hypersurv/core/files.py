@@ -11,11 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import platformdirs
 
 from hypersurv.core.errors import InputError
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?\d+\.?\d*(e[+-]?\d+)?", re.IGNORECASE)
+
+
+def cache_folder() -> Path:
+    """Where downloads and embedded reports are kept."""
+    return Path(os.environ.get("HYPERSURV_CACHE") or platformdirs.user_cache_dir("hypersurv"))
 
 
 @contextlib.contextmanager

@@ -3,19 +3,17 @@
 import hashlib
 import itertools
 import json
-import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 import torch
 import transformers
 from numpy.typing import NDArray
 
-from hypersurv.core.files import replacing
+from hypersurv.core.files import cache_folder, replacing
 from hypersurv.core.progress import track
 from hypersurv.data.store import Report
 from hypersurv.encoders.pretrained import best_device, fingerprint, load, load_model
@@ -100,8 +98,7 @@ def embed_reports(
 
 
 def _embed_cached(reports: list[list[str]], encoder: TextEncoder) -> list[dict[str, Any]]:
-    root = Path(os.environ.get("HYPERSURV_CACHE") or platformdirs.user_cache_dir("hypersurv"))
-    folder = root / "reports" / encoder.identity.rpartition("@")[2]
+    folder = cache_folder() / "reports" / encoder.identity.rpartition("@")[2]
     paths = [folder / f"{hashlib.sha256(json.dumps(c).encode()).hexdigest()}.npz" for c in reports]
     results = [_cached(path) for path in paths]
     pending = [index for index, result in enumerate(results) if not result]

@@ -35,7 +35,10 @@ class HyperSurv(Model):
     """
 
     label = "HyperSurv"
-    citation = "HyperSurv: enhancing multimodal survival prediction with pathology reports."
+    citation = (
+        "Anonymous authors. Enhancing multimodal survival prediction with pathology reports in "
+        "hyperbolic space."
+    )
     micro_batches = True
     defaults: ClassVar[Mapping[str, Any]] = {
         key: HyperSurvConfig.model_fields[key].default for key in ALONE

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypersurv.core.columns import is_missing, names_outcome, normal
+from hypersurv.core.columns import is_missing, names_outcome, normal, plain_word
 from hypersurv.core.errors import InputError, listing, suggestion, warn
 from hypersurv.core.patient import Patient
 from hypersurv.preprocessing.base import Fitted, Scaler
@@ -73,7 +73,7 @@ def as_number(cell: str) -> float | None:
         return math.nan
     if number := _NUMBER.fullmatch(cell):
         return float(number[1])
-    if stage := _STAGE.fullmatch(cell):
+    if stage := _STAGE.fullmatch(plain_word(cell)):
         return float(_ROMAN.get(stage[1], stage[1])) + "abcd".index(stage[2] or "a") / 4
     return None
 

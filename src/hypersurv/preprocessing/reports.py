@@ -66,6 +66,11 @@ class EncodedReport:
     token_of_clause: Tensor
     blocks: Blocks
 
+    @property
+    def negated(self) -> Tensor:
+        """For each clause, whether it was read as a denial."""
+        return self.kinds[self.token_of_clause] % 2 == 1
+
 
 class ReportInputs(Fitted):
     """The training clauses' mean and inverse spread, vocabularies, and a scaler for facts."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from hypersurv.core.errors import listing
@@ -73,11 +72,12 @@ def _shaded(explanation: Explanation) -> Iterator[tuple[str, float | None, bool]
     patient, weights = explanation.patient, explanation.attention.clauses
     if not (patient.text and patient.spans and weights.any()):
         return
-    negated = np.zeros(len(weights)) if patient.negated is None else patient.negated
     done, top = 0, weights.max() or 1
-    for (start, end), weight, denied in zip(patient.spans, weights, negated, strict=True):
+    for (start, end), weight, denied in zip(
+        patient.spans, weights, explanation.negated, strict=True
+    ):
         yield patient.text[done:start], None, False
-        yield patient.text[start:end], 0.75 * weight / top, bool(denied)
+        yield patient.text[start:end], 0.75 * weight / top, denied
         done = end
     yield patient.text[done:], None, False
 

@@ -9,12 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from hypersurv.core.randomness import seeded
-from hypersurv.core.tokens import Modality, Tokens
+from hypersurv.core.tokens import Tokens
 from hypersurv.experts.base import Expert, make_expert
-from hypersurv.testing.rules import jostle, require, require_gradients, run_rules, same
-
-# Each patient's number of slide, gene and report tokens. The long bag passes the landmark count.
-COUNTS = ((150, 4, 6), (7, 4, 3), (1, 2, 1))
+from hypersurv.testing.rules import jostle, require, require_gradients, run_rules
+from hypersurv.testing.tokens import COUNTS, example_tokens, require_finite_gradient, token_rules
 
 
 def check_expert(
@@ -35,9 +33,7 @@ def check_expert(
         >>> check_expert("snn")
     """
     rules: dict[str, Callable[[nn.Module, int], None]] = {
-        "shape": _shape,
-        "padding": _padding,
-        "batch mates": _batch_mates,
+        **token_rules(_run, first_patient=slice(sum(COUNTS[0]))),
         "absent modality": _absent_modality,
         "gradients": _gradients,
         "bfloat16": _bfloat16,
@@ -47,22 +43,6 @@ def check_expert(
         jostle(module)
         bound = {name: partial(rule, copy.deepcopy(module), dim) for name, rule in rules.items()}
         run_rules(type(module).__name__, bound)
-
-
-def example_tokens(counts: Any, dim: int, extra: int = 0, fill: float = 0.0) -> Tokens:
-    """Patients whose values follow from their counts alone, with ``extra`` padded places."""
-    sizes = [most + extra if most else 0 for most in map(max, zip(*counts, strict=True))]
-    modality = torch.tensor(list(Modality)).repeat_interleave(torch.tensor(sizes))
-    place = torch.cat([torch.arange(size) for size in sizes])
-    mask = place < torch.tensor(counts)[:, modality]
-    values = torch.full((*mask.shape, dim), fill)
-    coords = torch.full((*mask.shape, 2), torch.nan)
-    for row, own in enumerate(counts):
-        generator = torch.Generator().manual_seed(sum(own))
-        values[row, mask[row]] = torch.randn(sum(own), dim, generator=generator)
-        coords[row, : own[0]] = 1000 * torch.rand(own[0], 2, generator=generator)
-    slide = torch.where(coords[..., 0].isnan(), -1, 0)
-    return Tokens(values, mask, modality.expand_as(mask), coords=coords, slide=slide)
 
 
 def _run(expert: nn.Module, tokens: Tokens) -> Tensor:
@@ -76,38 +56,11 @@ def _run(expert: nn.Module, tokens: Tokens) -> Tensor:
     return values
 
 
-def _shape(expert: nn.Module, dim: int) -> None:
-    tokens = example_tokens(COUNTS, dim)
-    _run(expert, tokens)
-    require(
-        torch.equal(tokens.values, example_tokens(COUNTS, dim).values),
-        "the input was changed in place",
-    )
-
-
-def _padding(expert: nn.Module, dim: int) -> None:
-    for own in COUNTS:
-        padded = _run(expert, example_tokens([own], dim, extra=5, fill=3.0))
-        require(
-            same(padded, _run(expert, example_tokens([own], dim))), "padding changes real tokens"
-        )
-
-
-def _batch_mates(expert: nn.Module, dim: int) -> None:
-    tokens, count = example_tokens(COUNTS, dim), sum(COUNTS[0])
-    changed = tokens.with_values(torch.cat([tokens.values[:1], 1 - 2 * tokens.values[1:]]))
-    unmoved = same(_run(expert, tokens)[:count], _run(expert, changed)[:count])
-    require(unmoved, "a patient's result depends on the others in the batch")
-
-
 def _absent_modality(expert: nn.Module, dim: int) -> None:
     for kept in (0, 1, 1), (1, 0, 1), (1, 1, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1):
         own = tuple(count * keep for count, keep in zip(COUNTS[1], kept, strict=True))
         for counts in [own], [own, COUNTS[0]]:
-            tokens = example_tokens(counts, dim)
-            tokens.values.requires_grad_()
-            (gradient,) = torch.autograd.grad(_run(expert, tokens).square().sum(), tokens.values)
-            require(gradient.isfinite().all(), "gradients are not finite")
+            require_finite_gradient(_run, expert, example_tokens(counts, dim))
 
 
 def _gradients(expert: nn.Module, dim: int) -> None:

@@ -13,8 +13,8 @@ from hypersurv.core.registry import POOLINGS
 from hypersurv.core.tokens import Tokens
 from hypersurv.nn.readout import ModalityPooling
 from hypersurv.pooling.base import Pooling
-from hypersurv.testing.experts import COUNTS, example_tokens
-from hypersurv.testing.rules import jostle, require, require_gradients, run_rules, same
+from hypersurv.testing.rules import jostle, require, require_gradients, run_rules
+from hypersurv.testing.tokens import COUNTS, example_tokens, require_finite_gradient, token_rules
 
 
 def check_pooling(
@@ -35,9 +35,7 @@ def check_pooling(
         >>> check_pooling("guided")
     """
     rules = {
-        "shape": _shape,
-        "padding": _padding,
-        "batch mates": _batch_mates,
+        **token_rules(_run, first_patient=slice(1)),
         "absent modality": _absent_modality,
         "gradients": _gradients,
         "bfloat16": _bfloat16,
@@ -56,31 +54,9 @@ def _run(pooling: nn.Module, tokens: Tokens) -> Tensor:
     return pooled
 
 
-def _shape(pooling: nn.Module, dim: int) -> None:
-    tokens = example_tokens(COUNTS, dim)
-    _run(pooling, tokens)
-    require(torch.equal(tokens.values, example_tokens(COUNTS, dim).values), "changed its input")
-
-
-def _padding(pooling: nn.Module, dim: int) -> None:
-    for own in COUNTS:
-        padded = _run(pooling, example_tokens([own], dim, extra=5, fill=3.0))
-        require(same(padded, _run(pooling, example_tokens([own], dim))), "padding changes it")
-
-
-def _batch_mates(pooling: nn.Module, dim: int) -> None:
-    tokens = example_tokens(COUNTS, dim)
-    changed = tokens.with_values(torch.cat([tokens.values[:1], 1 - 2 * tokens.values[1:]]))
-    unmoved = same(_run(pooling, tokens)[0], _run(pooling, changed)[0])
-    require(unmoved, "a patient's result depends on the others in the batch")
-
-
 def _absent_modality(pooling: nn.Module, dim: int) -> None:
     for counts in [(7, 0, 0)], [(7, 0, 0), (0, 4, 3)]:
-        tokens = example_tokens(counts, dim)
-        tokens.values.requires_grad_()
-        (gradient,) = torch.autograd.grad(_run(pooling, tokens).square().sum(), tokens.values)
-        require(gradient.isfinite().all(), "gradients are not finite")
+        require_finite_gradient(_run, pooling, example_tokens(counts, dim))
 
 
 def _gradients(pooling: nn.Module, dim: int) -> None:

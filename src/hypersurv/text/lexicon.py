@@ -106,6 +106,8 @@ def load_lexicon(path: str | Path | None) -> Lexicon:
         return english()
     try:
         given = yaml.safe_load(Path(path).read_bytes())
+        if not isinstance(given, dict):
+            raise TypeError("it must hold lines like 'relevance: [carcinoma]'.")
         built_in = english().model_dump(exclude={"scope"} if "negation" in given else None)
         return Lexicon(**{**built_in, **given})
     except (OSError, TypeError, yaml.YAMLError, ValidationError) as error:

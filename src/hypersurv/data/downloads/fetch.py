@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import tarfile
 import zipfile
 import zlib
@@ -11,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-import platformdirs
 import pooch
 import pyarrow as pa
 from filelock import FileLock
 from rich.filesize import decimal
 
 from hypersurv.core.errors import InputError, warn
+from hypersurv.core.files import cache_folder
 from hypersurv.data.downloads.sources import Source
 from hypersurv.data.downloads.transfer import TransferError, remote_size, transfer
 
@@ -33,7 +32,7 @@ def local_path(source: Source) -> Path:
     """Where a source is, or will be, on this computer."""
     if not source.remote:
         return Path(source.address)
-    root = Path(os.environ.get("HYPERSURV_CACHE") or platformdirs.user_cache_dir("hypersurv"))
+    root = cache_folder()
     if source.published or source.sha256:
         return root / "downloads" / source.file
     # A mirror's unchecked file must never pass for the publisher's.

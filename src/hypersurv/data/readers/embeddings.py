@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from hypersurv.core.errors import InputError, listing
+from hypersurv.core.errors import InputError, listing, warn
 from hypersurv.data.readers.arrays import load_arrays
 from hypersurv.data.readers.delimited import decode
-from hypersurv.data.readers.numbers import to_number
+from hypersurv.data.readers.numbers import is_number, to_number
 from hypersurv.data.readers.patients import read_patient_table
 from hypersurv.data.readers.tables import is_unnamed
 
@@ -63,8 +63,13 @@ def _table(path: Path) -> Embeddings:
     before = source.cells.columns[: source.cells.columns.get_loc(source.id_column)]
     table = table.drop(columns=list(filter(is_unnamed, before)))
     table = table.loc[:, (table != "").any()]
+    words = [column for column, cells in table.items() if not any(map(is_number, cells))]
+    if words:
+        warn(f"{path}: left out the columns {listing(words)}, which hold no numbers.")
     rows = [
-        [to_number(cell, f"{path}, patient {name}") for cell in row]
-        for name, row in zip(source.names, table.to_numpy(), strict=True)
+        [to_number(cell, f"{path}, patient {name}, column {key!r}") for key, cell in row.items()]
+        for name, row in zip(
+            source.names, table.drop(columns=words).to_dict("records"), strict=True
+        )
     ]
     return source.names, np.array(rows, np.float64)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from hypersurv.core.columns import ASSAY, gene_symbol, is_missing, unversioned
+from hypersurv.core.columns import ASSAY, gene_symbol, is_missing, plain_word, unversioned
 from hypersurv.core.errors import InputError, listing, warn
 from hypersurv.data.readers.delimited import read_delimited
 from hypersurv.data.readers.gene_names import SYMBOL_COLUMNS, is_mangled
@@ -25,8 +25,10 @@ def read_gene_groups(path: Path) -> dict[str, list[str]]:
         gene = first_column(table.columns, ("gene", *SYMBOL_COLUMNS))
         group = first_column(table.columns, ("group", "pathway", "gene_set", "gs_name"))
         if gene and group:
+            spellings: dict[str, str] = {}
             for name, symbol in zip(table[group], table[gene], strict=True):
-                groups[name].append(symbol)
+                groups[spellings.setdefault(plain_word(name), name)].append(symbol)
+            groups.pop("", None)
         else:
             groups |= {str(name): list(cells) for name, cells in table.items()}
             first = table.columns[0]

@@ -101,8 +101,11 @@ def read_genes(
     reasons = {reason: names for reason, names in left_out.items() if names}
     kept = ~(is_copy | is_empty)
     if not kept.any():
-        lost = [name for names in reasons.values() for name in names]
-        raise InputError(f"{path} holds no gene values. Left out: {listing(lost)}.")
+        lost = [
+            f"{len(names)} ({reason}) {listing(filter(None, names))}".strip()
+            for reason, names in reasons.items()
+        ]
+        raise InputError(f"{path} holds no gene values. Left out: {'; '.join(lost)}.")
     values = values if kept.all() else values[:, kept]
     measured = ~np.isnan(np.fmax.reduce(values, axis=1))
     table = pd.DataFrame(values, patients, genes[kept], copy=False)

@@ -81,7 +81,12 @@ class Paths:
 
 @dataclass
 class Explanation:
-    """All that a patient's page shows. ``cohort`` holds other patients' curves at ``edges``."""
+    """All that a patient's page shows.
+
+    Attributes:
+        cohort: Other patients' curves at ``edges``.
+        negated: For each of the report's clauses, whether the model reads it as a denial.
+    """
 
     patient: Patient
     edges: Tensor
@@ -93,6 +98,7 @@ class Explanation:
     attention: Attention
     slides: list[SlideView]
     paths: Paths
+    negated: list[bool]
 
 
 def explain_patient(
@@ -129,7 +135,13 @@ def explain_patient(
         attention=found,
         slides=slides,
         paths=paths(ensemble, patient),
+        negated=_negated(ensemble, patient),
     )
+
+
+def _negated(ensemble: Ensemble, patient: Patient) -> list[bool]:
+    report = ensemble.inputs.encode(patient).report
+    return report.negated.tolist() if report else []
 
 
 def paths(ensemble: Ensemble, patient: Patient) -> Paths:

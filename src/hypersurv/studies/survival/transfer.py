@@ -27,6 +27,8 @@ _MOST_OUTSIDE, _LEAST_SPREAD = 0.35, 0.06
 _LEAST_COVERAGE, _FEWEST_GENES = 0.05, 50
 # A number is unusual this many deviations out. Units of time and size differ by this ratio or more.
 _UNUSUAL, _UNIT_RATIO = 4.0, 5.0
+# Fewer patients than this say nothing of a spread, and only a far larger ratio counts for them.
+_FEWEST_FOR_SPREAD, _SURE_RATIO = 10, 100.0
 
 
 def adapt(
@@ -138,7 +140,7 @@ def _check_scale(values: Tensor, knots: Tensor, patients: int, cohort: Cohort) -
     spread = (shares - shares.nanmean(dim=0)).square().nanmean().sqrt()
     shift = (shares.nanmean() - 0.5).abs()
     too_many = outside > _MOST_OUTSIDE if known.sum() >= 20 else outside == 1
-    if too_many or (patients >= 10 and (spread < _LEAST_SPREAD or shift > 0.3)):
+    if too_many or (patients >= _FEWEST_FOR_SPREAD and (spread < _LEAST_SPREAD or shift > 0.3)):
         levels = values.new_tensor([0.05, 0.95])
         theirs, ours = (x.flatten()[: 2**22].nanquantile(levels).tolist() for x in (values, knots))
         raise InputError(
@@ -169,6 +171,8 @@ def _check_unit(cohort: Cohort, covariate: Covariate, index: int, refuse: bool) 
     numbers = [as_number(covariate.cell(patient, index)) for patient in cohort.patients]
     values = pd.Series(numbers, cohort.ids, dtype=float).dropna()
     unusual = values[(values - mean).abs() * scale > _UNUSUAL]
+    if _shrunk(values, mean, scale):
+        unusual = values
     if covariate.levels or unusual.empty:
         return
     typical = float(unusual.median())
@@ -176,6 +180,17 @@ def _check_unit(cohort: Cohort, covariate: Covariate, index: int, refuse: bool) 
     problem += f"{mean:.4g} ± {1 / scale:.3g} in training"
     # One patient can have an extreme value of what varies widely, such as a tumour marker.
     steady = abs(mean) * scale > 1 and not 1 / _UNIT_RATIO < typical / mean < _UNIT_RATIO
-    if refuse and len(unusual) > len(values) / 2 and (steady or len(values) >= 10):
+    enough = len(values) >= _FEWEST_FOR_SPREAD
+    if refuse and len(unusual) > len(values) / 2 and (steady or enough):
         raise InputError(f"In {cohort.path}, {problem}. Give it in the training patients' unit.")
-    warn(f"In {cohort.path}, {problem}. Check its unit: it counts as three deviations out.")
+    warn(f"In {cohort.path}, {problem}. Check its unit.")
+
+
+def _shrunk(values: pd.Series, mean: float, scale: float) -> bool:
+    """Whether numbers are in a larger unit. Near zero they may be only a few deviations out."""
+    if values.empty or abs(mean) * scale <= 1 or not values.median():
+        return False
+    ratio = abs(mean / values.median())
+    if len(values) < _FEWEST_FOR_SPREAD:
+        return bool(ratio > _SURE_RATIO)
+    return bool(ratio > _UNIT_RATIO and values.std() * scale < 1 / _UNIT_RATIO)
