@@ -18,7 +18,14 @@ from hypersurv.report.tiles import squares
 
 
 def survival(times: ArrayLike, patient: ArrayLike, cohort: ArrayLike, unit: str = "") -> Figure:
-    """A patient's predicted curve at ``times``, against a ``(patients, times)`` cohort's."""
+    """A patient's predicted curve against a cohort's.
+
+    Args:
+        times: ``(bins,)`` the times of the curves' points.
+        patient: ``(bins,)`` the chance of outliving each.
+        cohort: ``(patients, bins)`` the same for other patients.
+        unit: The times' unit, for the axis.
+    """
     figure, (axes,) = canvas()
     times = np.r_[0, times]
     low, median, high = np.c_[np.ones(3), np.quantile(np.asarray(cohort), [0.1, 0.5, 0.9], axis=0)]
@@ -103,7 +110,11 @@ def _scale_bar(axes: Axes, microns: float | None) -> None:
 
 
 def poincare_disc(table: pd.DataFrame) -> Figure:
-    """Points ``x``, ``y`` in the Poincaré disc, whose ``kind`` is ``report`` or ``patch``."""
+    """Points in the Poincaré disc.
+
+    Args:
+        table: A row a point: ``x``, ``y``, and a ``kind`` of ``report`` or ``patch``.
+    """
     figure, (axes,) = canvas(height=5.0)
     for distance in (1, 2, 3):
         radius = math.tanh(distance / 2)
