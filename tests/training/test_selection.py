@@ -45,6 +45,7 @@ def test_a_fit_stops_and_ends_on_its_best_model():
     assert (
         history.rows[-1]["val/loss"] == history.rows[-3]["val/loss"] != history.rows[-2]["val/loss"]
     )
+    assert history.rows[-1]["val/epoch"] == len(history.rows) - 2 >= module.config.earliest_epoch
     before = copy.deepcopy(module.state_dict())
     (scores,) = own.validate(module, loader(val), verbose=False)
     assert scores == pytest.approx({name: history.rows[-1][name] for name in scores}, abs=1e-5)

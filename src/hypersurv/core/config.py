@@ -39,6 +39,7 @@ EDITABLE = frozenset(
     }
     | {"auxiliary_weight", "bss_weight", "bss_k", "bss_temperature", "modality_dropout"}
     | {"optimizer", "lr", "lr_decay", "weight_decay", "epochs", "patience", "averaging"}
+    | {"earliest_epoch"}
     | {"batch_size", "micro_batch", "train_patches", "token_budget"}
 )
 """The keys that a network reads as it runs. The others decided how it was built."""
@@ -92,7 +93,7 @@ class HyperSurvConfig(BaseModel):
     linear_weight: Share | None = None
     """The linear branch's share of a prediction: 0 is the network alone, and 1 the branch.
     With none, the validation patients choose it."""
-    share_prior: float = Field(default=0.25, gt=0, lt=1)
+    share_prior: float = Field(default=0.125, gt=0, lt=1)
     """The network's expected share, before any validation patient is seen."""
     share_prior_strength: Positive = 4.0
     """How firmly that is held: the sum of the two parameters of a beta distribution."""
@@ -133,12 +134,12 @@ class HyperSurvConfig(BaseModel):
     """The typical length to which a patient's genes are scaled; with none, each has variance 1.
     Adam moves all weights about equally fast, so this and the gains set how fast each is learnt."""
     full_gain_width: Count | None = 32
-    """An input wider than this is scaled by the square root of this width over its own."""
+    """An input wider than this is scaled by this width over its own."""
     clause_gain: Weight = 1.0
     """The factor on the clauses' embeddings."""
     term_gain: Weight = 1.0
     """The factor on the report's words."""
-    fact_gain: Weight = 1.0
+    fact_gain: Weight = 0.5
     """The factor on the report's stated facts."""
     score_gain: Positive | None = 8.0
     """Pooling scores are multiplied by this over ``√dim``; with none they are left as they are."""
@@ -201,6 +202,9 @@ class HyperSurvConfig(BaseModel):
     patience: Count | None = 8
     """Stop after this many validations without a better one, and keep the best. With none,
     training runs to its end and keeps the last."""
+    earliest_epoch: Count = 3
+    """The first epoch that may be kept as the best. Before it the scores are so small that a few
+    events favour them by chance, and the cones have not formed."""
     averaging: Rate = 0.98
     """The decay, for each step, of the running average of the weights that is validated and
     kept. With 0 the weights themselves are."""

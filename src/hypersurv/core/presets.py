@@ -81,6 +81,7 @@ RELEASE_0_1: dict[str, Any] = {
     "modality_dropout": 0.0,
     "epochs": 4,
     "patience": None,
+    "earliest_epoch": 1,
     "averaging": 0.0,
     "batch_size": 16,
     "micro_batch": 4096,

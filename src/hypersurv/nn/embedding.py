@@ -18,8 +18,8 @@ def _hidden(values: Tensor, rate: float, training: bool) -> Tensor:
 
 
 def _width_gain(width: int, config: HyperSurvConfig) -> float:
-    """A wide input has more weights to move, and would be learnt, and overfitted, first."""
-    return float(min((config.full_gain_width or width) / width, 1) ** 0.5)
+    """Adam moves every weight as fast, so an input is learnt, and overfitted, as it is wide."""
+    return min((config.full_gain_width or width) / width, 1.0)
 
 
 class RowTokens(nn.Module):
@@ -50,7 +50,7 @@ class GeneTokens(nn.Module):
         self.bias = nn.Parameter(torch.zeros(len(groups), config.dim))
         self.hide, self.dropout = nn.Dropout(config.input_dropout), nn.AlphaDropout(config.dropout)
         self.gain = config.gene_norm / widths["genes"] ** 0.5 if config.gene_norm else 1.0
-        self.gain *= _width_gain(widths["genes"], config)
+        self.gain *= _width_gain(widths["genes"], config) ** 0.5  # The norm holds the other root.
         columns = torch.tensor([column for own in groups for column in own], dtype=torch.int64)
         self.register_buffer("columns", columns, persistent=False)
 

@@ -131,17 +131,19 @@ class Selection(L.Callback):
         self, trainer: L.Trainer, module: Any, evidence: Evidence, scores: dict[str, float]
     ) -> dict[str, float]:
         """Note a validation's model if it is the best, and return the scores to log."""
-        patience = module.network.config.patience
-        if patience is None or not evidence.event.any():
+        config, epoch = module.network.config, trainer.current_epoch + 1
+        scores = scores | {"epoch": epoch}
+        patience = config.patience
+        if patience is None or epoch < config.earliest_epoch or not evidence.event.any():
             return scores
         misfit = evidence.misfit(1.0)
         self._waited += 1
         if misfit < self._best_misfit:
             self._best, self._best_scores = _snapshot(module), scores
             self._best_misfit, self._waited = misfit, 0
-        if self._waited >= patience and trainer.current_epoch + 1 >= (trainer.min_epochs or 0):
+        if self._waited >= patience and epoch >= (trainer.min_epochs or 0):
             trainer.should_stop = True
-        last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
+        last_epoch = trainer.is_last_batch and epoch == trainer.max_epochs
         if trainer.should_stop or last_epoch or trainer.global_step == trainer.max_steps:
             self._restore_best(module)
             return self._best_scores or scores

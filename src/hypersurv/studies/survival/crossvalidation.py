@@ -222,15 +222,18 @@ def histories(folds: Mapping[int, Frozen]) -> pd.DataFrame:
 
 
 def training_summary(history: pd.DataFrame) -> dict[str, Any]:
-    """Routing and cones in each fold's last epoch, and the figure from its best epoch."""
+    """Routing and cones in the epoch that each fold kept, and the figure from its best epoch."""
     name = "optimistic_best_epoch_c_index"
     best = history.filter(regex="^held_out/").groupby(history["fold"]).max().mean()
-    last = history.groupby("fold").tail(1)
-    shares = last.filter(regex="^train/share/").mean()
-    apertures = last.reindex(columns=["train/half_aperture"])["train/half_aperture"].dropna()
+    named = history.reindex(columns=["val/epoch"])["val/epoch"].fillna(history["epoch"])
+    kept = history[history["epoch"] == named.groupby(history["fold"]).transform("last")]
+    shares = kept.filter(regex="^train/share/").mean()
+    cones = kept.reindex(columns=["train/half_aperture", "train/inside_cone"])
     return {
         name: float(best.mean()),
         "cohorts": {key.removeprefix("held_out/"): {name: value} for key, value in best.items()},
         "expert_shares": {key.removeprefix("train/share/"): x for key, x in shares.items()},
-        "median_half_aperture": float(apertures.median()),
+        "median_half_aperture": float(cones["train/half_aperture"].dropna().median()),
+        "inside_cone": float(cones["train/inside_cone"].mean()),
+        "kept_epochs": kept["epoch"].tolist(),
     }

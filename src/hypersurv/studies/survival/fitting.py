@@ -170,7 +170,7 @@ def fit_model(
         )
         trainer.fit(module, data, ckpt_path=resume, weights_only=True)
     if trainer.is_global_zero:
-        _finish(data, config, folder, hardware, baselines)
+        _finish(data, module.network, folder, hardware, baselines)
     if processes() > 1:
         trainer.strategy.barrier()
     return path
@@ -190,16 +190,17 @@ def _resumable(last: Path) -> Path | None:
 
 def _finish(
     data: CohortDataModule,
-    config: HyperSurvConfig,
+    started: HyperSurvNetwork,
     folder: Path,
     hardware: Hardware,
     baselines: bool,
 ) -> None:
-    """Turn the last checkpoint into the finished model."""
+    """Turn the last checkpoint into the finished model. ``started`` is the network as set up."""
     path, last = folder / MODEL_FILE, folder / LAST_FILE
     saved = checkpoint.read_checkpoint(last)
     network = HyperSurvNetwork.load(saved).to(hardware.device())
-    inputs, patients = network.inputs, data.train_patients + data.val_patients
+    network.inputs = inputs = started.inputs  # The same, with the patients it has encoded.
+    patients = data.train_patients + data.val_patients
     if data.val_patients:
         network.refit_linear(patients)
     with hardware.autocast():
@@ -210,7 +211,7 @@ def _finish(
     recorded["history"][-1] |= _by_cohort(network, data.test_patients, risk)
     medians = [np.median(curves[cohort == index], axis=0) for index in range(len(inputs.cohorts))]
     frozen = Frozen(
-        baselines=Baselines.fit(patients, config) if baselines else None,
+        baselines=Baselines.fit(patients, network.config) if baselines else None,
         typical=torch.from_numpy(np.stack(medians)),
         held_out=[str(patient.id) for patient in data.test_patients],
         **recorded,
