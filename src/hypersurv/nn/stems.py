@@ -36,7 +36,7 @@ class SlowLinear(nn.Linear):
 
 
 def patch_linear(width: int, dim: int, config: HyperSurvConfig) -> SlowLinear:
-    """The first layer on patch features, slowed by ``config.full_gain_width``."""
+    """The first layer on patch features, scaled by the root of ``full_gain_width / width``."""
     share = min((config.full_gain_width or width) / width, 1)
     return SlowLinear(width, dim, share**0.5, config.input_dropout)
 
