@@ -1,5 +1,6 @@
 """The registered models and the linear baselines, on the same folds."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,7 @@ def benchmark(
     """
     grid = Grid(cohorts, out, seeds, **options)
     default = resolve_config(_without(grid.base.stated(), "model", "model_options"))
-    names = [default.model, *MODELS.names()] if models is None else models
+    names = [default.model, *sorted(MODELS.names(), key=_place)] if models is None else models
     names = names.split(",") if isinstance(names, str) else names
     configs = {name: _recipe(name, grid.base, published) for name in names}
     for cohort in grid.cohorts:  # A mistake that is no model's fault stops everything here.
@@ -81,6 +82,12 @@ def benchmark(
 
 def _without(values: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in keys}
+
+
+def _place(name: str) -> tuple[float, tuple[str, ...]]:
+    """Models that read the same modalities stand together, those with the fewest first."""
+    modalities = MODELS.find(name).modalities or ()
+    return len(modalities) or math.inf, modalities
 
 
 def _recipe(name: str, base: HyperSurvConfig, published: bool) -> HyperSurvConfig:
