@@ -1,8 +1,12 @@
-"""Runs a Trainer on the pretend CUDA device, and writes what happened to ``found.json``."""
+"""Runs a Trainer on the pretend CUDA device, and writes what happened to ``found.json``.
+
+python on_a_simulated_gpu.py [SCENARIO ...]
+"""
 
 import simulated_gpu as gpu  # isort: skip
 
 import json
+import sys
 import traceback
 from dataclasses import replace
 from pathlib import Path
@@ -27,14 +31,17 @@ class Counter(L.Callback):
             "operations": operations.total() - operations["view"],
             "reads": dict(gpu.COUNTS["read"]),
             "blocking uploads": dict(gpu.COUNTS["upload, blocking"]),
+            "uploads": gpu.COUNTS["upload, non_blocking"].total(),
         }
 
-    on_train_batch_start = on_validation_batch_start = start
+    # An epoch has one step here. Lightning uploads a batch and reads the logged values outside
+    # the batch's own hooks.
+    on_train_epoch_start = on_validation_epoch_start = start
 
-    def on_train_batch_end(self, *_):
+    def on_validation_start(self, *_):
         self.note("training")
 
-    def on_validation_batch_end(self, *_):
+    def on_validation_epoch_end(self, *_):
         self.note("validation")
 
 
@@ -83,12 +90,13 @@ def main():
     }
     recomputing = {"loss": "cox", "token_budget": 120, "bss_weight": 1.0, "bss_k": 2}
     scenarios["recomputing"] = lambda: every_stage("16-mixed", True, **recomputing)
+    scenarios |= {"counts": counts, "masks": masks}
     found = {}
     with gpu.simulated_cuda():
-        for name, scenario in (scenarios | {"counts": counts, "masks": masks}).items():
+        for name in sys.argv[1:] or scenarios:
             torch.manual_seed(0)
             try:
-                found[name] = scenario()
+                found[name] = scenarios[name]()
             except Exception:
                 found[name] = traceback.format_exc(limit=-14)
     Path("found.json").write_text(json.dumps(found, indent=1))

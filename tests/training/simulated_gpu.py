@@ -4,13 +4,14 @@ Tensors really report device cuda:0, so Lightning's CUDA accelerator, CUDA's aut
 GradScaler all run. Mixing devices raises as CUDA would. Waits for the device are counted.
 It says nothing of kernels, speed, memory or NCCL. It patches torch: use a process of its own.
 
-The first run builds a small library in the temporary folder, with g++.
+The first run builds a small library in ``__pycache__``, with g++.
 """
 
 # ruff: noqa: E402
 import collections
 import contextlib
 import ctypes
+import importlib.metadata
 import importlib.util
 import pathlib
 import subprocess
@@ -46,39 +47,25 @@ REGISTER_CUDA_HOOKS(CUDAHooks);
 
 def load_shim():
     """Autograd needs a device guard and hooks for CUDA. These do nothing. Built once, with g++."""
-    home = pathlib.Path(importlib.util.find_spec("torch").origin).parent
-    built = pathlib.Path(tempfile.gettempdir(), "hypersurv_cuda_shim.so")
+    version = importlib.metadata.version("torch")
+    built = pathlib.Path(__file__).parent / "__pycache__" / f"cuda_shim-{version}.so"
     if not built.exists():
-        name = "c10/core/impl/DeviceGuardImplInterface.h"
-        with tempfile.TemporaryDirectory() as folder:
-            (header := pathlib.Path(folder, name)).parent.mkdir(parents=True)
-            header.write_text(
-                (home / "include" / name)
-                .read_text()
-                .replace("NoOpDeviceGuardImpl final", "NoOpDeviceGuardImpl")
-            )
-            subprocess.run(
-                [
-                    "g++",
-                    "-std=c++20",
-                    "-shared",
-                    "-fPIC",
-                    "-xc++",
-                    "-",
-                    f"-I{folder}",
-                    f"-I{home}/include",
-                    f"-L{home}/lib",
-                    f"-Wl,-rpath,{home}/lib",
-                    "-lc10",
-                    "-ltorch_cpu",
-                    "-o",
-                    built,
-                ],
-                input=SHIM,
-                text=True,
-                check=True,
-            )
+        built.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=built.parent) as folder:
+            build_shim(pathlib.Path(folder)).replace(built)  # Whole, for a process beside this one.
     ctypes.CDLL(str(built))
+
+
+def build_shim(folder):
+    home = pathlib.Path(importlib.util.find_spec("torch").origin).parent
+    name = "c10/core/impl/DeviceGuardImplInterface.h"
+    header = (home / "include" / name).read_text()
+    (folder / name).parent.mkdir(parents=True)
+    (folder / name).write_text(header.replace("NoOpDeviceGuardImpl final", "NoOpDeviceGuardImpl"))
+    command = ["g++", "-std=c++20", "-shared", "-fPIC", "-xc++", "-", "-o", folder / "shim.so"]
+    command += [f"-I{folder}", f"-I{home}/include", f"-L{home}/lib", f"-Wl,-rpath,{home}/lib"]
+    subprocess.run([*command, "-lc10", "-ltorch_cpu"], input=SHIM, text=True, check=True)
+    return folder / "shim.so"
 
 
 assert "torch" not in sys.modules, "Import this before torch."
