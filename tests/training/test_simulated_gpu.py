@@ -10,7 +10,7 @@ from helpers import ROOT, python
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.xdist_group("simulated gpu"),
+    pytest.mark.xdist_group("simulated_gpu"),
     pytest.mark.skipif(torch.version.cuda is not None, reason="needs PyTorch's CPU build"),
     pytest.mark.skipif(not shutil.which("g++"), reason="needs g++"),
 ]
@@ -43,6 +43,7 @@ def test_a_step_is_lean(found, stage, packs):
     assert 100 < step["operations"] <= 2500
     assert sum(step["reads"].values()) <= packs * found["counts"]["layers"] + 1
     assert step["blocking uploads"] == {}
+    assert 0 < step["uploads"] <= 40  # One for each tensor of the batch, not for each patient.
 
 
 def test_unpadded_attention_passes_no_mask(found):

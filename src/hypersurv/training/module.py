@@ -238,7 +238,8 @@ class HyperSurvModule(L.LightningModule):
         if output.loss is None:
             raise InputError("Every training patient needs a time and an event.")
         self._tally.add(output)
-        self.log("train/step_loss", output.loss, prog_bar=True, batch_size=len(output.risk))
+        shown = self.device.type == "cpu"  # Lightning reads what the bar shows, and so waits.
+        self.log("train/step_loss", output.loss, prog_bar=shown, batch_size=len(output.risk))
         return output.loss
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -313,7 +314,7 @@ class HyperSurvModule(L.LightningModule):
     def _log_all(self, stage: str, scores: Mapping[str, float]) -> None:
         # Every process holds the same values, so taking the largest changes nothing.
         for name, value in scores.items():
-            shown = stage == "val" and name in ("c_index", "bss")
+            shown = f"{stage}/{name}" in ("train/loss", "val/c_index", "val/bss")
             self.log(f"{stage}/{name}", value, prog_bar=shown, sync_dist=True, reduce_fx="max")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
