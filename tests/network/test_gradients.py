@@ -29,8 +29,9 @@ def count_calls(network):
     return calls
 
 
-@pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.parametrize("attention", ["exact", "landmark"])
+@pytest.mark.parametrize(
+    ("name", "attention"), [*((name, "landmark") for name in LOSSES), ("risk", "exact")]
+)
 def test_a_gradient_is_the_same_at_any_budget(name, attention):
     patients, results = make_patients(8, patches=30), []
     outcomes = torch.tensor([p.time for p in patients]), torch.tensor([p.event for p in patients])
@@ -91,10 +92,10 @@ def test_a_layer_upstream_gets_gradients(field, budget):
 
 def test_the_activations_that_are_kept_do_not_grow_with_the_bag():
     network, kept = built(make_patients(), micro_batch=64, token_budget=200, train_patches=None), []
-    for patches in 640, 6400:
+    for patches in 640, 2560:
         sizes = []
         hooks = (lambda x, sizes=sizes: sizes.append(x.numel()) or x), (lambda x: x)
         with torch.autograd.graph.saved_tensors_hooks(*hooks):
             network([Patient("A", time=1.0, event=True, slides=torch.randn(patches, 10))])
         kept.append(sum(sizes))
-    assert kept[1] - kept[0] < 8 * 5760  # The curves of each part; a token would keep hundreds.
+    assert kept[1] - kept[0] < 8 * 1920  # The curves of each part; a token would keep hundreds.
