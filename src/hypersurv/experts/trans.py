@@ -62,8 +62,17 @@ class TransFusion(Expert):
         # Four dimensions, a fixed bias and no dropout keep this on a fused kernel, and flash
         # attention takes no bias at all.
         bias = counts.log()[:, None, None].to(query.dtype) if weighted else None
-        mixed = F.scaled_dot_product_attention(query, key, value, bias)
+        mixed = _attend(query, key, value, bias)
         return tokens.with_values(tokens.values + self.output(mixed.transpose(1, 2).flatten(2)))
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """Attention on ``(B, heads, n, width)`` tensors."""
+    if bias is not None or query.device.type != "cpu":
+        return F.scaled_dot_product_attention(query, key, value, bias)
+    # The CPU's kernel goes over a head's rows many times, and is faster if they lie together.
+    apart = (x.contiguous().flatten(0, 1).unsqueeze(1) for x in (query, key, value))
+    return F.scaled_dot_product_attention(*apart).reshape(query.shape)
 
 
 def _run_means(values: Tensor, mask: Tensor, runs: int) -> tuple[Tensor, Tensor]:

@@ -133,10 +133,10 @@ class _StraightThrough(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, fused: Tensor, before: Tensor, chance: Tensor) -> Tensor:
-        ctx.save_for_backward(fused - before)
-        return fused.clone()
+        ctx.save_for_backward(fused, before)  # The layers on either side keep these anyway.
+        return fused.detach()
 
     @staticmethod
     def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, Tensor]:
-        (change,) = ctx.saved_tensors
-        return slope, None, (slope * change).sum(dim=(1, 2), dtype=torch.float32)
+        fused, before = ctx.saved_tensors
+        return slope, None, (fused - before).mul_(slope).sum(dim=(1, 2), dtype=torch.float32)
