@@ -39,6 +39,25 @@ def seconds(work, repeats=3, warm_up=True):
     return statistics.median(times[warm_up:])
 
 
+def cost(work, device="cpu"):
+    """One call's seconds: the clock's on a GPU, and else the CPU time of this process.
+
+    Other programs disturb that far less than the clock. With one thread the two agree.
+    """
+    if device == "cuda":
+        torch.cuda.synchronize()
+        return seconds(work, 1, warm_up=False)
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def interleaved(works, repeats, device="cpu"):
+    """By name, the median cost of calls that take turns, so that all meet the same load."""
+    rounds = [[cost(work, device) for work in works.values()] for _ in range(repeats)]
+    return dict(zip(works, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
 def peak_gib(device="cpu"):
     """The most memory so far: the whole process's on a CPU, and its tensors' on a GPU."""
     if device == "cuda":
@@ -51,7 +70,7 @@ def peak_gib(device="cpu"):
 
 def machine(device="cpu"):
     """The hardware and versions, to print above a table."""
-    name = f"{platform.machine()}, {torch.get_num_threads()} threads"
+    name = f"{platform.machine()}, {torch.get_num_threads()} thread(s)"
     return (
         f"{torch.cuda.get_device_name() if device == 'cuda' else name}, torch {torch.__version__}"
     )

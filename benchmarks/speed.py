@@ -1,26 +1,27 @@
 """One patient's training step and prediction on a large simulated bag, against a literal Tri-MoME.
 
-python benchmarks/speed.py [--patches 1500 15000 150000] [--compile] [--float32]
+Every layer is routed to TransFusion, so that SkipFusion cannot pass for speed. The models take
+turns in one process. On a CPU they have one thread, and the times are CPU times.
+
+python benchmarks/speed.py [--patches 1500 15000] [--repeats 3] [--precision bfloat16] [--compile]
 """
 
 import argparse
+from dataclasses import replace
 
 import torch
 from literal import Literal
-from measure import DEVICE, isolated, machine, peak_gib, seconds, show
+from measure import DEVICE, interleaved, machine, show
 
 from hypersurv import HyperSurvConfig, HyperSurvNetwork, Patient
-from hypersurv.nn.trimome import Gate
+from hypersurv.nn.gate import Gate
 
 WIDTH, REPORT = 1024, (512, 768)
-LANDMARK = HyperSurvConfig.paper(attention="landmark")
-CASES = {
-    "literal Tri-MoME": (None, False),
-    "paper preset": (HyperSurvConfig.paper(), False),
-    "paper preset, bfloat16": (HyperSurvConfig.paper(), True),
-    "paper width, landmarks": (LANDMARK, False),
-    "paper width, landmarks, bfloat16": (LANDMARK, True),
-    "default": (HyperSurvConfig(), False),
+BASELINE = "literal Tri-MoME"
+CONFIGS = {
+    "paper preset": HyperSurvConfig.paper(),
+    "paper's width, landmarks": HyperSurvConfig.paper(attention="landmark", gate_tokens=256),
+    "default": HyperSurvConfig(),
 }
 
 
@@ -32,69 +33,98 @@ def draw_patient(number, patches):
 
 def route_to_attention(network):
     """Send everything to the first expert, TransFusion. The gates are still computed."""
+
+    def favour_the_first(gate, tokens, answer):
+        logits, drift = answer
+        return logits + 10 * (torch.arange(logits.shape[1], device=logits.device) == 0), drift
+
     for gate in network.modules():
         if isinstance(gate, Gate):
-            gate.register_forward_hook(
-                lambda _, __, x: x + 20 * (torch.arange(x.shape[1], device=x.device) == 0)
-            )
+            gate.register_forward_hook(favour_the_first)
 
 
-def measure(case, patches, compiled):
-    config, half = CASES[case]
-    torch.manual_seed(0)
+class Subject:
+    """A model, its optimiser and the patient whom it is timed on."""
+
+    def __init__(self, name, patient, precision="float32", compiled=False):
+        torch.manual_seed(0)
+        self.patient, self.dtype = patient, getattr(torch, precision)
+        if name == BASELINE:
+            self.model = Literal(patient)
+        else:
+            cohort = [draw_patient(number, 64) for number in range(16)]
+            self.model = HyperSurvNetwork.from_patients(cohort, CONFIGS[name])
+            route_to_attention(self.model)
+        self.optimizer = torch.optim.Adam(self.model.to(DEVICE).parameters(), 1e-5, foreach=True)
+        if compiled and name != BASELINE:
+            self.model.compile(dynamic=True)
+
+    def _forward(self):
+        with torch.autocast(DEVICE, self.dtype, enabled=self.dtype != torch.float32):
+            return self.model(self.patient if isinstance(self.model, Literal) else [self.patient])
+
+    def step(self):
+        self.model.train()
+        self.output = self._forward()
+        if self.output is not None:  # The baseline runs its own backward passes.
+            self.output.loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    @torch.no_grad()
+    def predict(self):
+        self.model.eval()
+        self._forward()
+
+    def warm_up(self, patches):
+        """Fill the optimiser's state on a part of the bag, and check the routing."""
+        whole = self.patient
+        self.patient = replace(whole, slides=whole.slides[:patches])
+        for _ in range(3 if DEVICE == "cuda" else 1):
+            self.step()
+            self.predict()
+        self.patient = whole
+        stats = self.output.stats if self.output else {}
+        assert all(shares.all() for name, shares in stats.items() if name.endswith("/trans"))
+
+
+def timings(patches, repeats, precision="float32", compiled=False):
+    """By model, the seconds of a training step and of a prediction."""
     patient = draw_patient(0, patches)
-    if config is None:
-        model = Literal(patient)
-    else:
-        model = HyperSurvNetwork.from_patients([draw_patient(n, 64) for n in range(16)], config)
-        route_to_attention(model)
-        for layer in model.body.layers if compiled else ():
-            layer.experts[0].compile(dynamic=True)
-            layer.gate.branches[0].compile(dynamic=True)
-    optimizer = torch.optim.Adam(model.to(DEVICE).parameters(), 1e-5, foreach=True)
+    subjects = {n: Subject(n, patient, precision, compiled) for n in (BASELINE, *CONFIGS)}
+    for subject in subjects.values():
+        subject.warm_up(patches if DEVICE == "cuda" or compiled else 300)
+    steps = interleaved({n: own.step for n, own in subjects.items()}, repeats, DEVICE)
+    predictions = interleaved({n: own.predict for n, own in subjects.items()}, repeats, DEVICE)
+    return {name: (steps[name], predictions[name]) for name in subjects}
 
-    def step():
-        optimizer.zero_grad()
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=half):
-            output = model(patient if config is None else [patient])
-        if output is not None and model.training:
-            output.loss.backward()
-            assert all(x.all() for name, x in output.stats.items() if name.endswith("/trans"))
-        optimizer.step()
 
-    # The slowest cases take minutes a step on a CPU, and a warm-up would not show in them.
-    slow = DEVICE == "cpu" and patches > 50_000 and case != "default" and not compiled
-    how = (1, False) if slow else (7 if DEVICE == "cuda" else 3, True)
-    training = seconds(step, *how)
-    model.eval()
-    with torch.no_grad():
-        return training, seconds(step, *how), peak_gib(DEVICE)
+def rows(found, baseline):
+    """A table's rows from :func:`timings`, against the baseline's two times."""
+    return [
+        {
+            "model": name,
+            "step, s": f"{step:.3g}",
+            "step, × faster": f"{baseline[0] / step:.2f}",
+            "prediction, s": f"{prediction:.3g}",
+            "prediction, × faster": f"{baseline[1] / prediction:.2f}",
+        }
+        for name, (step, prediction) in found.items()
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--patches", type=int, nargs="+", default=[1500, 15_000, 150_000])
-    parser.add_argument("--compile", action="store_true", help="compile our attention and gates")
-    parser.add_argument("--float32", action="store_true", help="for a CPU without bfloat16")
+    parser.add_argument("--patches", type=int, nargs="+", default=[1500, 15_000])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--compile", action="store_true", help="compile all but the baseline")
     options = parser.parse_args()
-    cases = [case for case, (_, half) in CASES.items() if not (half and options.float32)]
+    torch.set_num_threads(1)
     print(machine(DEVICE))
     for patches in options.patches:
-        results = {case: isolated(measure, case, patches, options.compile) for case in cases}
-        base = results["literal Tri-MoME"]
-        show(
-            [
-                {
-                    f"{patches:,} patches": case,
-                    "step, s": f"{step:.3g}",
-                    "step, × faster": f"{base[0] / step:.1f}",
-                    "prediction, s": f"{prediction:.3g}",
-                    "prediction, × faster": f"{base[1] / prediction:.1f}",
-                    "peak GiB": f"{peak:.2f}",
-                }
-                for case, (step, prediction, peak) in results.items()
-            ]
-        )
+        found = timings(patches, options.repeats, options.precision, options.compile)
+        show([{"patches": f"{patches:,}"} | row for row in rows(found, found[BASELINE])])
 
 
 if __name__ == "__main__":
