@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from hypersurv import HyperSurvWarning, InputError
 from hypersurv.functional import boltzmann_semantic_score as bss
 from hypersurv.functional import smooth_bss_loss
-from hypersurv.functional.bss import bss_chance
+from hypersurv.functional.bss import bss_chance, query_scores
 from hypersurv.functional.neighbours import nearest
 
 
@@ -83,6 +83,19 @@ def test_the_smooth_loss_tends_to_the_score():
     ]
     assert gaps[0] > gaps[1] > gaps[2]
     assert gaps[2] < 1e-3
+
+
+def test_the_smooth_loss_across_groups_tends_to_the_score_across_them():
+    reference, noise = torch.randn(2, 40, 5, dtype=torch.float64)
+    observer, groups = reference + 0.5 * noise, torch.arange(40) % 3
+    lists = nearest(observer, 4, groups), nearest(reference, 4, groups), reference, [4]
+    found = smooth_bss_loss(observer, reference, 4, 1e-5, groups)
+    assert float(found) == pytest.approx(1 - float(query_scores(*lists).mean()), abs=1e-3)
+    assert smooth_bss_loss(observer, reference, 4, groups=["one"] * 40) == 0
+    observer.requires_grad_()
+    smooth_bss_loss(observer, reference, 4, groups=["large"] * 38 + ["a", "b"]).backward()
+    assert observer.grad.isfinite().all()
+    assert observer.grad.any()
 
 
 def test_the_smooth_loss_raises_the_score_of_unseen_rows():

@@ -34,7 +34,7 @@ def cv(**given: Any) -> None:
 
 @click.command()
 @options.fitting
-@click.option("--val-fraction", default=0.0, help="Patients set aside to watch the fit.")
+@click.option("--val-fraction", default=0.1, help="Patients who choose the epoch and the share.")
 @options.hardware
 def train(**given: Any) -> None:
     """Train one model on all patients."""

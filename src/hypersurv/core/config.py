@@ -39,7 +39,7 @@ EDITABLE = frozenset(
     }
     | {"auxiliary_weight", "bss_weight", "bss_k", "bss_temperature", "modality_dropout"}
     | {"optimizer", "lr", "lr_decay", "weight_decay", "epochs", "patience", "averaging"}
-    | {"earliest_epoch"}
+    | {"earliest_epoch", "bss_across"}
     | {"batch_size", "micro_batch", "train_patches", "token_budget"}
 )
 """The keys that a network reads as it runs. The others decided how it was built."""
@@ -180,6 +180,8 @@ class HyperSurvConfig(BaseModel):
     """The neighbours in logged BSS and in its loss."""
     bss_temperature: Positive = 0.1
     """The blur of the smooth BSS loss."""
+    bss_across: str | None = None
+    """A clinical column, such as the hospital. That loss then pairs patients who differ in it."""
     loss_weights: dict[str, Weight] = {}
     """The weights of the loss terms that experts and models add, by name. The default is 1."""
 

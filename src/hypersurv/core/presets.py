@@ -71,6 +71,7 @@ RELEASE_0_1: dict[str, Any] = {
     "bss_weight": 0.0,
     "bss_k": 5,
     "bss_temperature": 0.1,
+    "bss_across": None,
     "loss_weights": {},
     "optimizer": "adam",
     "lr": 7e-4,

@@ -205,20 +205,26 @@ def chance_scores(
 
 
 def smooth_bss_loss(
-    observer: Tensor, reference: Tensor, k: int = 5, temperature: float = 0.1
+    observer: Tensor,
+    reference: Tensor,
+    k: int = 5,
+    temperature: float = 0.1,
+    groups: Tensor | Sequence[str | int] | None = None,
 ) -> Tensor:
     """A loss, differentiable in ``observer``, that tends to ``1 − BSS`` as it cools.
 
     Being among the observer's k nearest becomes a sigmoid of the distance to that set's edge, and
     its n-th neighbour becomes a softmax over the rows at nearly the n-th distance. Distances are
     relative to their mean, so the observer's scale does not matter. Memory grows as ``k·n²``.
-    With fewer than ``k + 2`` rows there is nothing to choose, and the loss is zero.
+    A row with no more than k others to choose from is left out; if all are, the loss is zero.
 
     Args:
         observer: ``(n, width)`` embeddings to train.
         reference: ``(n, d)`` fixed embeddings of the same patients.
         k: The number of neighbours.
         temperature: The blur, as a share of the mean distance.
+        groups: ``(n,)`` labels, such as hospitals. Neighbours then come from other groups, so
+            that nothing is gained by learning the group.
 
     Returns:
         A scalar.
@@ -227,16 +233,19 @@ def smooth_bss_loss(
     if not temperature > 0:
         raise InputError(f"temperature must be positive, not {temperature}.")
     reference = checked_pair(observer, reference)[1].double()
-    if len(observer) < k + 2:
+    codes = torch.arange(len(observer)) if groups is None else _group_codes(groups, len(observer))
+    barred = (codes[:, None] == codes).to(observer.device)
+    queries = (~barred).sum(dim=1) > k
+    if not queries.any():
         return observer.sum() * 0
-    wanted = nearest(reference, k)
     log_f = -torch.cdist(reference, reference) / math.sqrt(reference.shape[1])
+    closeness = log_f.masked_fill(barred, -math.inf)
+    wanted = closeness.argsort(dim=1, descending=True, stable=True)[:, :k]
 
     centred = observer.double() - observer.double().mean(dim=0)
     apart = torch.cdist(centred, centred, compute_mode="donot_use_mm_for_euclid_dist")
     apart = apart / (temperature * apart.mean().clamp_min(1e-12))
-    itself = torch.eye(len(apart), dtype=torch.bool, device=apart.device)
-    apart = apart.masked_fill(itself, 1e30)
+    apart = apart.masked_fill(barred, 1e30)
 
     ranked = apart.topk(k + 1, largest=False).values
     edge = ranked[:, -2:].mean(dim=1, keepdim=True)
@@ -248,5 +257,5 @@ def smooth_bss_loss(
     log_if_lost = log_if_kept + (log_is_nth + log_f[wanted]).logsumexp(dim=-1)
     kept = (log_if_kept + F.logsigmoid(depth_inside)).logsumexp(dim=1)
     lost = (log_if_lost + F.logsigmoid(-depth_inside)).logsumexp(dim=1)
-    loss = (lost - kept).sigmoid().mean()
+    loss = (lost - kept)[queries].sigmoid().mean()
     return loss.to(torch.promote_types(observer.dtype, torch.float32))

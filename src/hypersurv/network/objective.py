@@ -110,7 +110,8 @@ def bss_term(runner: Runner, config: HyperSurvConfig) -> Tensor:
     if observed is None:
         return torch.zeros_like(prepared.priors.offset)
     pair = observed[prepared.paired], prepared.reference
-    return smooth_bss_loss(*pair, config.bss_k, config.bss_temperature).expand(len(observed))
+    loss = smooth_bss_loss(*pair, config.bss_k, config.bss_temperature, prepared.layout.groups)
+    return loss.expand(len(observed))
 
 
 def weighted_sum(

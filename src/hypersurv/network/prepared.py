@@ -46,10 +46,18 @@ class Layout:
         parts: The micro-batches, the largest first.
         fingerprints: Each patient's.
         scored: Whether every patient has an outcome.
+        groups: For the BSS loss, each paired patient's value in ``config.bss_across``.
     """
 
-    def __init__(self, parts: list[Part], fingerprints: list[Fingerprint], scored: bool) -> None:
-        self.parts, self.fingerprints, self.scored = parts, fingerprints, scored
+    def __init__(
+        self,
+        parts: list[Part],
+        fingerprints: list[Fingerprint],
+        scored: bool,
+        groups: list[str] | None,
+    ) -> None:
+        self.parts, self.fingerprints = parts, fingerprints
+        self.scored, self.groups = scored, groups
 
     def sizes(self, modalities: Collection[str]) -> list[list[int]]:
         """Each part's tokens in each of some modalities."""

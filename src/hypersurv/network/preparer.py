@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hypersurv.core.batch import Batch, collate
 from hypersurv.core.config import HyperSurvConfig
-from hypersurv.core.errors import InputError
+from hypersurv.core.errors import InputError, listing
 from hypersurv.core.features import Outcomes
 from hypersurv.core.origin import Rows
 from hypersurv.core.patient import Patient, report_mean
@@ -20,6 +20,7 @@ from hypersurv.linear.branch import LinearBranch
 from hypersurv.network.parts import split_bag
 from hypersurv.network.prepared import Layout, Part, Prepared, Priors, Stream
 from hypersurv.preprocessing.base import Sparse
+from hypersurv.preprocessing.covariates import cell_of
 from hypersurv.preprocessing.fitted import Encoded, Inputs
 from hypersurv.preprocessing.roster import Fingerprint
 from hypersurv.preprocessing.slides import check_scale, summarise_bag
@@ -60,7 +61,9 @@ class Preparer:
         self.sample = config.train_patches if training else None
         self.dropout = config.modality_dropout if training else 0.0
         self.pairs = inputs.slides is not None and (not training or config.bss_weight > 0)
-        self.key = (linear.identity, training, self.most, self.sample, self.dropout, self.pairs)
+        self.across = config.bss_across if training and self.pairs else None
+        sampling = self.most, self.sample, self.dropout
+        self.key = (linear.identity, training, *sampling, self.pairs, self.across)
 
     def __call__(self, patients: Sequence[Patient], seeds: Sequence[int] | None = None) -> Batch:
         """A batch with its tensors. ``seeds`` decide what is drawn of each patient."""
@@ -84,6 +87,7 @@ class Preparer:
         paired = paired if self.pairs else []
         references = [report_mean(patients[row]).detach().cpu() for row in paired]
         fingerprints = [Fingerprint.of(p, self.inputs.slides is not None) for p in patients]
+        scored = all(patient.time is not None for patient in patients)
         return Prepared(
             streams={n: self._stream(n, samples, order, parts) for n in self.inputs.modalities},
             owner=torch.tensor([part.owner for part in parts]),
@@ -94,8 +98,16 @@ class Preparer:
             priors=Priors(*torch.tensor([s.priors for s in samples]).T.contiguous()),
             paired=torch.tensor(paired, dtype=torch.int64),
             reference=torch.stack(references) if references else torch.zeros(0, 0),
-            layout=Layout(parts, fingerprints, all(p.time is not None for p in patients)),
+            layout=Layout(parts, fingerprints, scored, self._groups(patients, paired)),
         )
+
+    def _groups(self, patients: Sequence[Patient], paired: Sequence[int]) -> list[str] | None:
+        if not self.across:
+            return None
+        cells = {patients[row].id: cell_of(patients[row].covariates, self.across) for row in paired}
+        if blank := [name for name, cell in cells.items() if not cell]:
+            raise InputError(f"bss_across names {self.across!r}, which {listing(blank, 4)} lack.")
+        return [cells[patients[row].id] for row in paired]
 
     def _sample(self, patient: Patient, generator: torch.Generator | None) -> _Sample:
         inputs = self.inputs

@@ -24,7 +24,7 @@ def train(
     settings: Sequence[str] = (),
     covariates: Sequence[str] = (),
     seed: int = 0,
-    val_fraction: float = 0.0,
+    val_fraction: float = 0.1,
     start_from: str | Path | None = None,
     endpoint: str | None = None,
     max_time: float | None = None,
@@ -41,7 +41,8 @@ def train(
         settings: Changes to the config, each as ``"KEY=VALUE"``.
         covariates: Clinical columns that the model reads.
         seed: Decides the validation patients, the weights and the samples.
-        val_fraction: The share of the patients that is for validation.
+        val_fraction: The share of the patients who choose the epoch and the network's share, as
+            in :func:`cv`. The linear branch is fitted on them too in the end.
         start_from: A trained model to fine-tune.
         endpoint: Another outcome: a prefix such as ``"dss"``, or ``"TIME,EVENT"``.
         max_time: Censor follow-up at this time.

@@ -97,7 +97,7 @@ class Plan:
         if self.start_from is None:
             return None
         if self.labels:
-            refuse_seen(self.start_from, self.data(None).train_patients)
+            refuse_seen(self.start_from, [p for own in self.cohorts for p in own.patients])
         else:
             read_checkpoint(self.start_from)
         [path] = find_checkpoints(self.start_from)

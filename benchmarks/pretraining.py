@@ -1,0 +1,175 @@
+"""The manual's tables on pretraining: each cohort is left out in turn, and fine-tuned on.
+
+The stores need fold and site columns. Finished work in the output folder is kept, so it resumes.
+
+python benchmarks/pretraining.py stores/*.zarr --out runs/pretraining
+"""
+
+import argparse
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import lightning as L
+import numpy as np
+import pandas as pd
+import torch
+from measure import show
+from scipy import stats
+from torch.utils.data import DataLoader
+
+from hypersurv import HyperSurvConfig, HyperSurvModule, HyperSurvNetwork, collate, workflows
+from hypersurv.core.patient import in_chunks
+from hypersurv.data.cohort import Cohort
+from hypersurv.data.folds import cut_validation
+from hypersurv.functional import concordance_index
+from hypersurv.network.hazard import Scores
+from hypersurv.studies.survival.baselines import Baselines
+from hypersurv.workflows.cv import make_plan
+
+DRAWS = {60: 5, 30: 2, 120: 2}
+VALIDATION = 0.1
+PRETRAINING = ["epochs=4"]
+OBJECTIVES = {
+    "survival and cones": [],
+    "survival alone": ["fec_weight=0", "tgc_weight=0"],
+    "masked modalities": ["modality_dropout=0.3"],
+    "BSS across hospitals": ["bss_weight=1", "bss_across=site"],
+}
+
+
+def pretrain(stores, folder, settings=()):
+    """What `hypersurv train` gives, without the baselines that only `evaluate` needs."""
+    if not (folder / "model.ckpt").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        plan = make_plan(stores, settings=[*PRETRAINING, *settings], val_fraction=VALIDATION)
+        plan.fit(None, folder, workflows.Hardware(), baselines=False)
+    return folder / "model.ckpt"
+
+
+def train(patients, seed, start):
+    """The default on a few patients, as `hypersurv train` fits it."""
+    L.seed_everything(seed, verbose=False)
+    aside = cut_validation(np.array([p.event for p in patients]), VALIDATION, seed)
+    parts = [[p for p, x in zip(patients, aside, strict=True) if x == flag] for flag in (0, 1)]
+    module = HyperSurvModule.from_patients(parts[0], HyperSurvConfig(), start_from=start)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    quiet |= {"enable_model_summary": False, "num_sanity_val_steps": 0}
+    size = module.config.batch_size
+    loaders = (DataLoader(x, size, x is parts[0], collate_fn=collate) for x in parts)
+    L.Trainer(max_epochs=module.config.epochs, **quiet).fit(module, *loaders)
+    module.network.refit_linear(patients)
+    return module.network
+
+
+def c_index(risk, patients):
+    time, event = (torch.tensor([getattr(p, key) for p in patients]) for key in ("time", "event"))
+    return float(concordance_index(torch.as_tensor(risk), time, event))
+
+
+def score(network, patients, name):
+    patients = sorted(patients, key=lambda patient: patient.patches)  # For less padding.
+    scores = Scores.joined([network.scores(chunk).cpu() for chunk in in_chunks(patients)])
+    shares = {name: network.network_share, f"{name} network": 1.0, f"{name} branch": 0.0}
+    return {key: c_index(scores.blended(share), patients) for key, share in shares.items()}
+
+
+def one_draw(cohort, start, size, draw):
+    """Train on `size` patients, drawn with the cohort's share of events, and score the rest."""
+    if not size:
+        return score(start, cohort.patients, "pretrained")
+    chosen = cut_validation(cohort.event, size / len(cohort), seed=draw)
+    few, rest = ([cohort.patients[row] for row in np.flatnonzero(x)] for x in (chosen, ~chosen))
+    found = score(train(few, draw, None), rest, "scratch")
+    found |= score(train(few, draw, start), rest, "pretrained")
+    if DRAWS[size] == max(DRAWS.values()):
+        risks = Baselines.fit(few, HyperSurvConfig()).risks(rest)
+        found["joint linear"] = c_index(risks["joint_linear"], rest)
+    return found
+
+
+def curve(stores, out, sizes):
+    """A row for each cohort, size and draw. A cohort too small for a size is left out of it."""
+    path = out / "draws.jsonl"
+    rows = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    done = {(row["cohort"], row["size"], row["draw"]) for row in rows}
+    for store in stores:
+        cohort = Cohort(store)
+        start = HyperSurvNetwork.load(without(store, stores, out))
+        for size, draw in ((size, draw) for size in sizes for draw in range(DRAWS.get(size, 1))):
+            if (cohort.name, size, draw) not in done and size < len(cohort):
+                key = {"cohort": cohort.name, "size": size, "draw": draw}
+                rows.append(key | one_draw(cohort, start, size, draw))
+                path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return pd.DataFrame(rows).assign(gain=lambda x: x["pretrained"] - x["scratch"])
+
+
+def without(store, stores, out):
+    return pretrain([other for other in stores if other != store], out / f"without-{store.stem}")
+
+
+def interval(values):
+    margin = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
+    return f"{values.mean():+.3f} ({values.mean() - margin:+.3f} to {values.mean() + margin:+.3f})"
+
+
+def show_curve(table):
+    """Intervals are over the draws for one cohort, and over the cohorts for a mean."""
+    means = table.drop(columns="draw").groupby(["size", "cohort"]).mean()
+    own = means.loc[60].map("{:.3f}".format)
+    own["gain"] = table.query("size == 60").groupby("cohort")["gain"].agg(interval)
+    show(own.reset_index().to_dict("records"))
+    overall = means.groupby("size").mean().map("{:.3f}".format)
+    overall["gain"] = means["gain"].groupby("size").agg(interval)
+    show(overall.reset_index().to_dict("records"))
+
+
+def whole_cohorts(stores, out):
+    """Five-fold cross-validation from scratch, and from the other cohorts."""
+    for store in stores:
+        variants = {"pretrained": {"start_from": without(store, stores, out)}}
+        print(f"## {store.stem}\n")
+        show_trial([store], out / f"cv-{store.stem}", variants)
+
+
+def objectives(stores, out, targets):
+    """Pretrain on the stores that are no target, with each objective, and try them on the rest."""
+    sources = [store for store in stores if store.stem not in targets]
+    starts = {
+        name: pretrain(sources, out / "objectives" / name.replace(" ", "-"), settings)
+        for name, settings in OBJECTIVES.items()
+    }
+    # Fine-tuning has the default config, so the variants differ in their start alone.
+    base, *others = starts
+    variants = {name: {"start_from": starts[name]} for name in others}
+    chosen = [store for store in stores if store.stem in targets]
+    show_trial(chosen, out / "objectives" / "trial", variants, start_from=starts[base])
+
+
+def show_trial(stores, folder, variants, **options):
+    table = workflows.trial(stores, folder, variants=variants, seeds=1, folds="fold", **options)
+    show(table.round(3).to_dict("records"))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stores", type=Path, nargs="+")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--studies", nargs="+", default=["curve", "cv", "objectives"])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[0, *DRAWS])
+    parser.add_argument("--targets", nargs="+", help="For the objectives; by default the first.")
+    options = parser.parse_args()
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+    options.out.mkdir(parents=True, exist_ok=True)
+    if "curve" in options.studies:
+        show_curve(curve(options.stores, options.out, options.sizes))
+    if "cv" in options.studies:
+        whole_cohorts(options.stores, options.out)
+    if "objectives" in options.studies:
+        objectives(options.stores, options.out, options.targets or [options.stores[0].stem])
+
+
+if __name__ == "__main__":
+    main()
