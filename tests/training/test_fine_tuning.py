@@ -56,9 +56,11 @@ def test_weights_follow_their_genes_names(pretrained, store):
 
 def test_a_few_patients_gain_from_the_old_branch(pretrained, newcomers):
     few, rest = newcomers[:12], newcomers[12:]
-    alone = HyperSurvNetwork.from_patients(few, small(auxiliary=[]))
-    tuned = HyperSurvNetwork.from_patients(few, small(auxiliary=[]), start_from=pretrained)
-    assert linear_c_index(tuned, rest) > linear_c_index(alone, rest) + 0.02
+    alone = HyperSurvNetwork.from_patients(few, small())
+    tuned = HyperSurvNetwork.from_patients(few, small(), start_from=pretrained)
+    truth = [float(patient.covariates["true_risk"]) for patient in rest]
+    before, after = (np.corrcoef(scores(own, rest).linear, truth)[0, 1] for own in (alone, tuned))
+    assert after > before + 0.1
     assert torch.equal(tuned.inputs.edges, alone.inputs.edges)
 
 

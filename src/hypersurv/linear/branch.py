@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -18,17 +18,20 @@ from hypersurv.linear.evidence import supported_prior
 from hypersurv.preprocessing.base import Blocks, Fitted
 from hypersurv.preprocessing.fitted import Encoded, Inputs
 
-_BLOCKS = ("genes", "terms", "facts", "grams", "affirmed", "negated", "slides")
+_REPORT_BLOCKS = ("terms", "facts", "grams", "affirmed", "negated")
+_BLOCKS = ("genes", *_REPORT_BLOCKS, "slides")
 
 
 class LinearBranch(Fitted):
-    """Three ridge Cox models, each of which may be absent.
+    """Ridge Cox models, each of which may be absent.
 
     Attributes:
         clinical: On the covariates. Its score is an offset to everything else.
         auxiliary: On the auxiliary columns. In training its score is a second offset, which the
             modalities learn to predict; in prediction that guess takes its place.
         joint: On all modalities: the branch that is blended with the network.
+        alone: By modality, the model for patients who have no other. ``joint``'s weights say what
+            a modality adds to the others, and leave out what those explain.
         earlier: By block, the weights of a pretrained branch, which are ``joint``'s prior mean.
         trust: By block, the factor on those weights that the training patients supported.
         identity: Names this fit, and so the inputs under it. Prepared batches carry it.
@@ -37,6 +40,7 @@ class LinearBranch(Fitted):
     clinical: LinearModel | None = None
     auxiliary: LinearModel | None = None
     joint: LinearModel | None = None
+    alone: dict[str, LinearModel] = {}
     earlier: dict[str, Tensor] = {}
     trust: dict[str, float] = {}
     identity: str = Field(default_factory=lambda: uuid.uuid4().hex)
@@ -97,19 +101,20 @@ class LinearBranch(Fitted):
         carried = self._trusted(
             blocks, cohort, config, partial_likelihood, offset - auxiliary_target
         )
-        design = Design(blocks, cohort, count, priors)
-        spread = auxiliary_target.var()
-        # The pretrained score stands for the auxiliary score too, and is shared out between them.
-        slope = auxiliary_target @ carried / max(float(carried @ carried), 1e-12)
-        explained = float(np.clip(slope, 0, 1))
-        free = ridge_fit(design, partial_likelihood(offset + (1 - explained) * carried))
-        if spread > 0:
-            variance = sum(usual[name].variance for name in _BLOCKS)
-            stretch = (variance / spread) ** 0.5
-            precision = (auxiliary_target != 0) / (config.auxiliary_noise * variance)
-            rest = auxiliary_target - explained * carried
-            free += ridge_fit(design, squared_loss(rest * stretch, precision)) / stretch
-        self.joint = design.model(free, {n: self.trust[n] * self.earlier[n] for n in self.trust})
+
+        def fit(names: Collection[str]) -> LinearModel:
+            design = Design(blocks, cohort, count, {n: priors[n] for n in priors if n in names})
+            known = sum((carried[n] for n in carried if n in names), np.zeros(len(blocks)))
+            # The pretrained score stands for the auxiliary score too, and is shared between them.
+            explained = float(np.clip(auxiliary_target @ known / max(known @ known, 1e-12), 0, 1))
+            free = ridge_fit(design, partial_likelihood(offset + (1 - explained) * known))
+            if auxiliary_target.var() > 0:
+                free += _guess(design, auxiliary_target, explained * known, config)
+            return design.model(free, {n: self.trust[n] * self.earlier[n] for n in self.trust})
+
+        self.joint = fit(priors)
+        for name in inputs.modalities if len(inputs.modalities) > 1 else ():
+            self.alone[name] = fit(_REPORT_BLOCKS if name == "reports" else [name])
 
     def _trusted(
         self,
@@ -118,10 +123,10 @@ class LinearBranch(Fitted):
         config: HyperSurvConfig,
         partial_likelihood: Callable[[Vector], Loss],
         offset: Vector,
-    ) -> Vector:
-        """Settle how far each pretrained block is trusted, and return the patients' scores."""
+    ) -> dict[str, Vector]:
+        """Settle how far each pretrained block is trusted, and return its trusted scores."""
         if not self.earlier:
-            return np.zeros(len(blocks))
+            return {}
         model = LinearModel(
             weights={name: weights[None] for name, weights in self.earlier.items()},
             intercepts={name: torch.zeros(1) for name in self.earlier},
@@ -137,11 +142,13 @@ class LinearBranch(Fitted):
         free = ridge_fit(columns @ mixing, partial_likelihood(offset + mean * columns.sum(axis=1)))
         trust = (mean + mixing @ free).clip(min=0)
         self.trust = dict(zip(self.earlier, trust.tolist(), strict=True))
-        return np.asarray(columns @ trust)
+        return dict(zip(self.earlier, (columns * trust).T, strict=True))
 
     def score(self, inputs: Inputs, encoded: Encoded, bag: Tensor | None = None) -> float:
-        """The joint model's log hazard ratio, zero without one."""
-        return self.joint(inputs.blocks(encoded, bag), encoded.cohort) if self.joint else 0.0
+        """The log hazard ratio from the modalities, zero without a joint model."""
+        names = encoded.modalities
+        model = self.alone.get(names[0], self.joint) if len(names) == 1 else self.joint
+        return model(inputs.blocks(encoded, bag), encoded.cohort) if model else 0.0
 
     def offset(self, inputs: Inputs, patient: Patient) -> float:
         """The covariates' log hazard ratio."""
@@ -162,3 +169,13 @@ class LinearBranch(Fitted):
 
         cells = tuple(column.cell(patient, cohort) for column in inputs.auxiliary)
         return inputs.memo.get(patient, (self.identity, cohort, cells), compute)
+
+
+def _guess(design: Design, target: Vector, known: Vector, config: HyperSurvConfig) -> Vector:
+    """The weights that predict the auxiliary score, beyond what is ``known`` of it."""
+    variance = sum(config.linear_priors[name][0] for name in _BLOCKS)
+    stretch = (variance / target.var()) ** 0.5
+    precision = (target != 0) / (config.auxiliary_noise * variance)
+    return np.asarray(
+        ridge_fit(design, squared_loss((target - known) * stretch, precision)) / stretch
+    )
