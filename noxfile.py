@@ -42,7 +42,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def gpu(session: nox.Session) -> None:
-    """The tests that need a GPU, and then its benchmark, which prints a table for the manual."""
+    """The tests that need a GPU, and then its benchmarks, which print tables for the manual."""
     install(session)
     session.run("pytest", "tests/training/test_cuda.py", "tests/encoders/test_cuda.py")
     session.run("python", "benchmarks/gpu.py", *session.posargs)

@@ -1,12 +1,11 @@
 """What landmark attention and patch sampling cost in C-index, on simulated sparse signal.
 
-Each model trains on one cohort's slides alone, whose signal is in 3% of about 1,000 patches, and
-is scored on a fresh cohort. Sampling takes the share that the default takes of 15,000 patches.
+The default network trains alone on one cohort's slides, whose signal is in 3% of the patches, and
+is scored on a fresh cohort. TransFusion is its only routed expert, so that no patient goes round
+attention. The linear branch, which neither setting touches, is off. Sampling takes the share that
+the default takes of 15,000 patches.
 
-The default trains too briefly to learn such a signal by attention, which would hide any loss. So
-the first table is for the network alone, with TransFusion as its only expert, trained for longer.
-
-python benchmarks/fidelity.py [--jobs 2]
+python benchmarks/fidelity.py [--patients 400] [--patches 1000] [--seeds 3] [--jobs 2]
 """
 
 import argparse
@@ -17,32 +16,26 @@ from measure import comparison, in_parallel, show
 
 from hypersurv import HyperSurvConfig, simulate_cohort, workflows
 
-PATCHES, SEEDS = 1000, (0, 1, 2)
-SAMPLE = round(PATCHES * HyperSurvConfig().train_patches / 15_000)
-EXACT = {"attention": "exact", "train_patches": None}
-LONGER = {"experts": ["trans"], "linear_weight": 0, "lr": 5e-3, "lr_decay": 0.85, "epochs": 8}
-TABLES = (
-    {
-        "longer, exact attention, every patch": LONGER | EXACT,
-        "longer, landmarks, every patch": LONGER | {"train_patches": None},
-        "longer, landmarks, sampled patches": LONGER | {"train_patches": SAMPLE},
-    },
-    {
-        "default, but exact attention and every patch": EXACT,
-        "default, with landmarks and sampled patches": {"train_patches": SAMPLE},
-    },
-)
-CASES = TABLES[0] | TABLES[1]
+ALONE = {"experts": ["trans"], "linear_weight": 0, "modalities": ["slides"], "auxiliary": []}
 
 
-def simulate(folder, name, patients, seed):
-    simulate_cohort(folder / name, patients, PATCHES, 64, missing=0, seed=seed, signal_share=0.03)
+def cases(patches):
+    sample = round(patches * HyperSurvConfig().train_patches / 15_000)
+    return {
+        "exact attention, every patch": {"attention": "exact", "train_patches": None},
+        "landmarks, every patch": {"train_patches": None},
+        "landmarks, sampled patches": {"train_patches": sample},
+    }
 
 
-def score(folder, case, seed):
+def simulate(path, patients, patches, seed):
+    simulate_cohort(path, patients, patches, 64, missing=0, seed=seed, signal_share=0.03)
+
+
+def score(folder, case, settings, seed):
     out, cpu = folder / f"{case} {seed}", workflows.Hardware("cpu")
-    config = CASES[case] | {"modalities": ["slides"], "auxiliary": []}
-    model = workflows.train(folder / f"{seed}.zarr", out, config=config, seed=seed, hardware=cpu)
+    options = {"config": ALONE | settings, "seed": seed, "val_fraction": 0.2, "hardware": cpu}
+    model = workflows.train(folder / f"{seed}.zarr", out, **options)
     table = workflows.predict(model, folder / "test.zarr", hardware=cpu)
     table.assign(fold=0).to_csv(path := out / "test.csv", index=False)
     return path
@@ -50,16 +43,21 @@ def score(folder, case, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--patients", type=int, default=400, help="half as many again are scored")
+    parser.add_argument("--patches", type=int, default=1000)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=2)
-    jobs = parser.parse_args().jobs
+    options = parser.parse_args()
+    seeds, compared = range(options.seeds), cases(options.patches)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        cohorts = [(f"{seed}.zarr", 400, seed) for seed in SEEDS] + [("test.zarr", 600, 99)]
-        in_parallel(simulate, [(folder, *cohort) for cohort in cohorts], jobs)
-        paths = iter(in_parallel(score, [(folder, c, s) for c in CASES for s in SEEDS], jobs))
-        runs = {case: [next(paths) for _ in SEEDS] for case in CASES}
-        for cases in TABLES:
-            show(comparison(workflows.compare({case: runs[case] for case in cases})))
+        for seed in seeds:
+            simulate(folder / f"{seed}.zarr", options.patients, options.patches, seed)
+        simulate(folder / "test.zarr", options.patients * 3 // 2, options.patches, 99)
+        tasks = [(folder, *case, seed) for case in compared.items() for seed in seeds]
+        paths = iter(in_parallel(score, tasks, options.jobs))
+        runs = {case: [next(paths) for _ in seeds] for case in compared}
+        show(comparison(workflows.compare(runs)))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,9 @@ from pathlib import Path
 import torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+QUIET |= {"enable_model_summary": False, "num_sanity_val_steps": 0, "devices": 1}
+"""A Trainer's arguments for one device, with no files and no output."""
 _SPAWN = multiprocessing.get_context("spawn")
 
 

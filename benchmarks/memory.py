@@ -3,7 +3,7 @@
 Every layer is routed to TransFusion. A step on a small simulated bag fills the optimiser's state;
 then one large bag is trained on, and one is validated.
 
-python benchmarks/memory.py [--patches 15000 150000]
+python benchmarks/memory.py [--patches 15000 150000] [--landmarks]
 """
 
 import argparse
@@ -13,11 +13,11 @@ from pathlib import Path
 import lightning as L
 import numpy as np
 import pandas as pd
-from measure import DEVICE, isolated, machine, peak_gib, seconds, show
-from speed import REPORT, WIDTH, route_to_attention
+from measure import DEVICE, QUIET, cost, isolated, machine, peak_gib, show
+from speed import CONFIGS, REPORT, WIDTH, route_to_attention
 from torch.utils.data import DataLoader
 
-from hypersurv import CohortDataModule, HyperSurvConfig, HyperSurvModule, collate
+from hypersurv import CohortDataModule, HyperSurvModule, collate
 from hypersurv.data.readers.slides import Slide
 from hypersurv.data.store import Report, writing_store
 from hypersurv.text.lexicon import english
@@ -44,28 +44,32 @@ def write(path, patches):
         store.reports(dict.fromkeys(IDS, report), "simulated", english().model_dump(mode="json"))
 
 
-def fit(path):
+def fit(path, model):
     *train, val = CohortDataModule(path, fold=None, val_fraction=0).train_patients
-    module = HyperSurvModule.from_patients(train, HyperSurvConfig.paper())
+    module = HyperSurvModule.from_patients(train, CONFIGS[model])
     route_to_attention(module)
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = L.Trainer(max_epochs=1, devices=1, num_sanity_val_steps=0, **quiet)
+    trainer = L.Trainer(max_epochs=1, accelerator=DEVICE, **QUIET)
     loaders = [DataLoader(patients, collate_fn=collate) for patients in (train, [val])]
-    taken = seconds(lambda: trainer.fit(module, *loaders), 1, warm_up=False)
+    taken = cost(lambda: trainer.fit(module, *loaders), DEVICE)
     row = {"seconds": f"{taken:.1f}", "process peak GiB": f"{peak_gib():.2f}"}
     return row | ({"GPU peak GiB": f"{peak_gib(DEVICE):.2f}"} if DEVICE == "cuda" else {})
+
+
+def measure(patches, model="paper preset"):
+    """A table's row, from a process that does nothing else."""
+    with tempfile.TemporaryDirectory() as folder:
+        write(path := Path(folder) / "large.zarr", patches)
+        return {"model": model, "patches": f"{patches:,}"} | isolated(fit, path, model)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--patches", type=int, nargs="+", default=[15_000, 150_000])
-    rows = []
-    for patches in parser.parse_args().patches:
-        with tempfile.TemporaryDirectory() as folder:
-            isolated(write, path := Path(folder) / "large.zarr", patches)
-            rows.append({"patches": f"{patches:,}"} | isolated(fit, path))
+    parser.add_argument("--landmarks", action="store_true", help="in place of exact attention")
+    options = parser.parse_args()
+    model = "paper's width, landmarks" if options.landmarks else "paper preset"
     print(machine(DEVICE))
-    show(rows)
+    show([measure(patches, model) for patches in options.patches])
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def route_to_attention(network):
 class Subject:
     """A model, its optimiser and the patient whom it is timed on."""
 
-    def __init__(self, name, patient, precision="float32", compiled=False):
+    def __init__(self, name, patient, precision="float32", backend=None):
         torch.manual_seed(0)
         self.patient, self.dtype = patient, getattr(torch, precision)
         if name == BASELINE:
@@ -56,8 +56,8 @@ class Subject:
             self.model = HyperSurvNetwork.from_patients(cohort, CONFIGS[name])
             route_to_attention(self.model)
         self.optimizer = torch.optim.Adam(self.model.to(DEVICE).parameters(), 1e-5, foreach=True)
-        if compiled and name != BASELINE:
-            self.model.compile(dynamic=True)
+        if backend and name != BASELINE:
+            self.model.compile(backend=backend, dynamic=True)
 
     def _forward(self):
         with torch.autocast(DEVICE, self.dtype, enabled=self.dtype != torch.float32):
@@ -88,19 +88,23 @@ class Subject:
         assert all(shares.all() for name, shares in stats.items() if name.endswith("/trans"))
 
 
-def timings(patches, repeats, precision="float32", compiled=False):
-    """By model, the seconds of a training step and of a prediction."""
+def timings(patches, repeats, precision="float32", backend=None):
+    """By model, the seconds of a training step and of a prediction.
+
+    With a ``backend`` of ``torch.compile``, all but the baseline are compiled.
+    """
     patient = draw_patient(0, patches)
-    subjects = {n: Subject(n, patient, precision, compiled) for n in (BASELINE, *CONFIGS)}
+    subjects = {n: Subject(n, patient, precision, backend) for n in (BASELINE, *CONFIGS)}
     for subject in subjects.values():
-        subject.warm_up(patches if DEVICE == "cuda" or compiled else 300)
+        subject.warm_up(patches if DEVICE == "cuda" or backend else 300)
     steps = interleaved({n: own.step for n, own in subjects.items()}, repeats, DEVICE)
     predictions = interleaved({n: own.predict for n, own in subjects.items()}, repeats, DEVICE)
     return {name: (steps[name], predictions[name]) for name in subjects}
 
 
-def rows(found, baseline):
-    """A table's rows from :func:`timings`, against the baseline's two times."""
+def rows(found):
+    """A table's rows from :func:`timings`."""
+    baseline = found[BASELINE]
     return [
         {
             "model": name,
@@ -118,13 +122,13 @@ def main():
     parser.add_argument("--patches", type=int, nargs="+", default=[1500, 15_000])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
-    parser.add_argument("--compile", action="store_true", help="compile all but the baseline")
+    parser.add_argument("--compile", action="store_const", const="inductor")
     options = parser.parse_args()
     torch.set_num_threads(1)
     print(machine(DEVICE))
     for patches in options.patches:
         found = timings(patches, options.repeats, options.precision, options.compile)
-        show([{"patches": f"{patches:,}"} | row for row in rows(found, found[BASELINE])])
+        show([{"patches": f"{patches:,}"} | row for row in rows(found)])
 
 
 if __name__ == "__main__":
