@@ -15,7 +15,9 @@ from hypersurv.text.lexicon import english
 
 _GROUPS, _GENES_PER_GROUP = 6, 12
 _TEXT_DIM, _TRAITS, _TILE = 32, 3, 224
-_EFFECT, _PRODUCT_EFFECT = 0.9, 2.0
+_EFFECT, _PRODUCT_EFFECT = 0.9, 2.5
+# A product's errors multiply, so its two parts are shown more clearly than those of a sum.
+_PRODUCT_CLARITY = 2.0
 _FINDINGS = ("vascular invasion", "tumour necrosis", "nodal metastasis", "perineural invasion")
 _FILLER = ("Received in formalin", "The specimen is inked", "Sections are submitted")
 
@@ -62,6 +64,7 @@ def simulate_cohort(
     traits = random.normal(size=(patients, _TRAITS))
     risk = (1 - interaction) * _EFFECT * parts.sum(axis=1)
     risk += interaction * _PRODUCT_EFFECT * parts[:, 0] * parts[:, 1]
+    clarity = 1 + _PRODUCT_CLARITY * interaction
     death, leaves = random.exponential(30 * np.exp(-risk)), random.uniform(6, 120, patients)
     time, event = np.minimum(death, leaves).round(2), death <= leaves
     has = random.random((patients, 3)) >= missing
@@ -87,13 +90,13 @@ def simulate_cohort(
             bag = random.standard_normal((sizes[row], patch_dim), np.float32)
             bag += 0.4 * traits[row] @ slide_axes[2:]
             marked = slice(starts[row], starts[row] + planted[row])
-            bag[marked] += slide_axes[0] + 0.5 * parts[row, 0] * slide_axes[1]
+            bag[marked] += slide_axes[0] + 0.5 * clarity * parts[row, 0] * slide_axes[1]
             grid = np.stack(np.divmod(np.arange(len(bag)), int(len(bag) ** 0.5))[::-1], axis=1)
             geometry = Geometry("px", _TILE, 0.5)
             yield ids[row], Slide(f"{ids[row]}-slide", bag, grid * _TILE, geometry=geometry)
 
     genes = random.normal(size=(patients, _GROUPS * _GENES_PER_GROUP))
-    genes[:, :_GENES_PER_GROUP] += 0.8 * parts[:, 1:2]
+    genes[:, :_GENES_PER_GROUP] += 0.8 * clarity * parts[:, 1:2]
     members = np.arange(genes.shape[1]).reshape(_GROUPS, -1).tolist()
     groups = {f"noise {n}" if n else "planted": own for n, own in enumerate(members)}
     with writing_store(Path(path), overwrite) as store:
