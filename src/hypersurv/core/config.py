@@ -71,6 +71,9 @@ class HyperSurvConfig(BaseModel):
     """An expert that every patient passes in each layer, before the one that the gate chooses."""
     expert_options: dict[str, dict[str, Any]] = {}
     """Keyword arguments for experts, by name."""
+    residual_snn: bool = True
+    """Whether SNNFusion adds to the tokens, as the other experts do. Otherwise it replaces them,
+    and a patient whose route changes meets a head that was fitted to other tokens."""
     pooling: str = "guided"
     """The registered pooling that turns each modality's tokens into one vector."""
     pooling_options: dict[str, Any] = {}
@@ -134,7 +137,7 @@ class HyperSurvConfig(BaseModel):
     """The typical length to which a patient's genes are scaled; with none, each has variance 1.
     Adam moves all weights about equally fast, so this and the gains set how fast each is learnt."""
     full_gain_width: Count | None = 32
-    """An input wider than this is scaled by this width over its own."""
+    """A wider input is scaled by this width over its own; in the rivals, by the root of that."""
     clause_gain: Weight = 1.0
     """The factor on the clauses' embeddings."""
     term_gain: Weight = 1.0

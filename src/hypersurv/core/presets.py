@@ -10,6 +10,7 @@ RELEASE_0_1: dict[str, Any] = {
     "experts": ["trans", "snn", "skip"],
     "shared_expert": None,
     "expert_options": {},
+    "residual_snn": False,
     "pooling": "attention",
     "pooling_options": {},
     "heads": 2,

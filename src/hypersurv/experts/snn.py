@@ -19,26 +19,35 @@ class SNNFusion(Expert):
         dim: The tokens' width.
         dropout: The alpha dropout of the self-normalising layers ``S_m``.
         modalities: How many modalities there are.
+        residual: Whether that is added to ``X_m``, starting from zero, or takes its place.
     """
 
-    def __init__(self, dim: int, dropout: float = 0.0, modalities: int = len(Modality)) -> None:
+    def __init__(
+        self,
+        dim: int,
+        dropout: float = 0.0,
+        modalities: int = len(Modality),
+        residual: bool = False,
+    ) -> None:
         super().__init__(dim)
+        self.residual = residual
         self.branches = nn.ModuleList()
         for _ in range(modalities):
             linear = nn.Linear(dim, dim)
             # Patients take different routes, so each route starts close to the same function.
-            nn.init.eye_(linear.weight)
+            (nn.init.zeros_ if residual else nn.init.eye_)(linear.weight)
             nn.init.zeros_(linear.bias)
             layers = RMSNorm(dim), linear, nn.SELU(), nn.AlphaDropout(dropout)
             self.branches.append(nn.Sequential(*layers))
 
     @classmethod
     def options_from(cls, config: HyperSurvConfig) -> dict[str, Any]:
-        return {"dropout": config.dropout}
+        return {"dropout": config.dropout, "residual": config.residual_snn}
 
     def forward(self, tokens: Tokens) -> Tokens:
         own = [(self.branches[kind](values), mask) for kind, values, mask in tokens.split()]
         means = [masked_mean(values, mask, tokens.padded) for values, mask in own]
         total = torch.stack(means).sum(dim=0)
         fused = [x + (total - mean)[:, None] for (x, _), mean in zip(own, means, strict=True)]
-        return tokens.with_values(torch.cat(fused, dim=1))
+        values = torch.cat(fused, dim=1)
+        return tokens.with_values(tokens.values + values if self.residual else values)

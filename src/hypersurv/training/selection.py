@@ -39,6 +39,7 @@ class Selection(L.Callback):
     def _reset(self) -> None:
         self._average: list[Tensor] = []
         self._steps = 0
+        self._saved: set[str] = set()
         self._paused: State = {}
         self._best: State = {}
         self._best_scores: dict[str, float] = {}
@@ -84,7 +85,7 @@ class Selection(L.Callback):
         if not decay or trainer.global_step == self._steps:
             return
         self._steps = trainer.global_step
-        weights = [parameter.detach() for parameter in pl_module.parameters()]
+        weights = self._averaged(pl_module)
         if not self._average:
             self._average = [tensor.clone() for tensor in weights]
         decay = min(decay, self._steps / (self._steps + _WARM_UP_STEPS))
@@ -109,12 +110,19 @@ class Selection(L.Callback):
         self._settled = True
         if self._average:
             self._paused = self._paused or _snapshot(module)
-            with torch.no_grad():
-                for parameter, average in zip(module.parameters(), self._average, strict=True):
-                    parameter.copy_(average)
+            for tensor, average in zip(self._averaged(module), self._average, strict=True):
+                tensor.copy_(average)
         if not module.network.survival_loss.learns_hazards:
             self._training = _training_scores(trainer, module.network)
             self._fit_baseline(module.network)
+
+    def _averaged(self, module: Any) -> list[Tensor]:
+        """The weights, and the model's running statistics, which must go with them."""
+        model = module.network.model
+        self._saved = self._saved or set(model.state_dict())
+        buffers = [x for name, x in model.named_buffers() if name in self._saved]
+        running = [x for x in buffers if x.is_floating_point()]
+        return [tensor.detach() for tensor in (*module.parameters(), *running)]
 
     def _fit_baseline(self, network: HyperSurvNetwork) -> None:
         if self._training:
