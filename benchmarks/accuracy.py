@@ -29,6 +29,11 @@ PROTOCOLS = {
     "hospital-disjoint folds": {"folds": 5, "disjoint": "site"},
 }
 BSS_LOSS = {f"bss_weight {weight}": {"bss_weight": weight} for weight in (0.3, 3.0)}
+PARTS = {
+    "no cone losses": {"fec_weight": 0.0, "tgc_weight": 0.0},
+    "no fusion layer": {"layers": 0, "experts": ["skip"]},
+}
+NO_LABELS = {"no age or stage labels": {"auxiliary": []}}
 DEFAULT = "full-default"
 
 
@@ -61,9 +66,26 @@ class Studies:
         print(f"## {folder.name}\n")
         show(comparison(workflows.compare({name: [folder]}, baselines=True)))
 
+    def beside_default(self, name, variants, stores):
+        folder = self.folder(name, "base")
+        table = workflows.trial(stores, folder, variants=variants, seeds=self.seeds, **self.common)
+        print_table(folder)
+        show(table.round(3).to_dict("records"))
+        return folder
+
     def default(self):
         folder = self.beside_baselines("default", self.stores, self.seeds)
         show_details(sorted((folder / DEFAULT).glob("*/metrics.json")))
+
+    def cones(self):
+        runs = self.folder("default") / DEFAULT
+        show([{"": x.stem} | held_out_cones(runs / x.stem, x) for x in self.stores])
+
+    def parts(self):
+        self.beside_default("parts", PARTS, self.stores)
+
+    def labels(self):
+        self.beside_default("labels", NO_LABELS, self.stores)
 
     def protocols(self):
         for name, changes in PROTOCOLS.items():
@@ -95,16 +117,13 @@ class Studies:
         print_table(folder)
 
     def bss_loss(self):
-        folder, store = self.folder("bss-loss", "base"), self.stores[0]
-        workflows.trial(store, folder, variants=BSS_LOSS, seeds=self.seeds, **self.common)
-        print_table(folder)
+        store = self.stores[0]
+        folder = self.beside_default("bss-loss", BSS_LOSS, store)
         runs = sorted(folder.glob(f"*/{store.stem}"))
         show([{"": x.parent.name, "held-out BSS": f"{held_out_bss(x, store):.3f}"} for x in runs])
 
     def paper(self):
-        folder, variants = self.folder("paper", "base"), {"paper preset": {"config": "paper"}}
-        workflows.trial(self.stores, folder, variants=variants, seeds=self.seeds, **self.common)
-        print_table(folder)
+        self.beside_default("paper", {"paper preset": {"config": "paper"}}, self.stores)
 
 
 def print_table(folder):
@@ -125,8 +144,7 @@ def show_details(paths):
     routing = pd.DataFrame([run["expert_shares"] for run in runs])
     pooled = routing.T.groupby(lambda key: key.split("/")[-1]).mean()
     print(f"The network's mean share: {np.mean([x['network_share']['mean'] for x in runs]):.0%}.")
-    print(f"Most routing to one expert in a run: {pooled.max(axis=None):.0%}.")
-    print(f"Widest median half-aperture: {max(x['median_half_aperture'] for x in runs):.0f}°.\n")
+    print(f"Most routing to one expert in a run: {pooled.max(axis=None):.0%}.\n")
 
 
 def shuffle_outcomes(store, copy):
@@ -140,28 +158,49 @@ def shuffle_outcomes(store, copy):
     return copy
 
 
+def held_out(run, store):
+    """Each fold's network, and its held-out patients who have slides and a report."""
+    for fold in json.loads((run / "run.json").read_text())["folds"]:
+        patients = CohortDataModule(store, fold, folds="fold").test_patients
+        both = [p for p in patients if p.slides is not None and p.report is not None]
+        yield HyperSurvNetwork.load(run / f"fold_{fold}" / "model.ckpt"), both
+
+
+@torch.no_grad()
+def held_out_cones(run, store):
+    stats = [network(patients).stats for network, patients in held_out(run, store)]
+    top, bottom, aperture = (
+        torch.cat([own[name].flatten() for own in stats])
+        for name in ("inside_cone", "least_attended_inside_cone", "half_aperture")
+    )
+    return {
+        "top patches inside": f"{top.nanmean():.0%}",
+        "least attended inside": f"{bottom.nanmean():.0%}",
+        "median half-aperture": f"{aperture.nanmedian():.0f}°",
+    }
+
+
 @torch.no_grad()
 def held_out_bss(run, store):
     """The mean of each patient's exact BSS among the patients of their held-out fold."""
     scores = []
-    for fold in json.loads((run / "run.json").read_text())["folds"]:
-        patients = CohortDataModule(store, fold, folds="fold").test_patients
-        both = [p for p in patients if p.slides is not None and p.report is not None]
-        observer = HyperSurvNetwork.load(run / f"fold_{fold}" / "model.ckpt").observe(both)
+    for network, both in held_out(run, store):
+        observer = network.observe(both)
         reference = torch.stack([report_mean(patient) for patient in both])
         scores.append(boltzmann_semantic_score(observer, reference, reduction="none"))
     return float(torch.cat(scores).mean())
 
 
 def main():
-    usual = ["protocols", "shuffled", "together", "rivals", "ablations", "sweep", "bss_loss"]
+    usual = ["cones", "parts", "labels", "shuffled", "rivals"]
+    further = ["protocols", "together", "ablations", "sweep", "bss_loss", "paper"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stores", type=Path, nargs="+")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=3, help="The protocols always have one.")
     parser.add_argument("--models", nargs="+", help="The rivals; by default all.")
-    parser.add_argument("--studies", nargs="*", choices=[*usual, "paper"], default=usual)
+    parser.add_argument("--studies", nargs="*", choices=usual + further, default=usual)
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("hypersurv").setLevel(logging.INFO)

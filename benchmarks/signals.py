@@ -33,13 +33,11 @@ ABLATIONS = {
     "default": {},
     "no cone losses": {"fec_weight": 0.0, "tgc_weight": 0.0},
     "no fusion layer": NO_FUSION,
-    "unguided pooling": {"pooling": "attention"},
-    "neither": NO_FUSION | {"pooling": "attention"},
+    "no fusion, and unguided pooling": NO_FUSION | {"pooling": "attention"},
 }
 CONES = {
     "default": {},
     "no negatives": {"fec_negatives": 0.0},
-    "γ = λ = 0.5, no widest cone": {"fec_weight": 0.5, "tgc_weight": 0.5, "widest_cone": None},
     "no cone losses": ABLATIONS["no cone losses"],
 }
 
@@ -108,7 +106,8 @@ def results(path, variants, kinds, seeds):
             rows.append({"variant": name, "task": kind, "seed": seed} | found)
             path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     table = pd.DataFrame(rows)
-    return table[table["variant"].isin(variants) & table["task"].isin(kinds)]
+    wanted = table["variant"].isin(variants) & table["task"].isin(kinds)
+    return table[wanted & (table["seed"] < seeds)]
 
 
 def show_means(table):
@@ -119,6 +118,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--ablation-seeds", type=int, default=1)
     options = parser.parse_args()
     options.out.parent.mkdir(parents=True, exist_ok=True)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
@@ -127,10 +127,10 @@ def main():
     default = results(options.out, {"default": {}}, KINDS, options.seeds)
     figures = ["truth", "final", "network", "linear", "share", "inside", "half_aperture"]
     show_means(default.groupby("task", sort=False)[figures].mean())
-    cones = results(options.out, CONES, ["grounded"], options.seeds)
+    cones = results(options.out, CONES, ["grounded"], options.ablation_seeds)
     figures = ["final", "inside", "half_aperture", *cones.columns[-3:]]
     show_means(cones.groupby("variant", sort=False)[figures].mean())
-    ablated = results(options.out, ABLATIONS, KINDS, options.seeds)
+    ablated = results(options.out, ABLATIONS, KINDS, options.ablation_seeds)
     show_means(ablated.pivot_table("final", "variant", "task", sort=False))
 
 

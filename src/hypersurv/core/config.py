@@ -159,7 +159,7 @@ class HyperSurvConfig(BaseModel):
     """Keyword arguments for the loss."""
     alpha: Share = 0.0
     """How much less a censored patient counts in the loss ``nll``."""
-    fec_weight: Weight = 0.02
+    fec_weight: Weight = 0.04
     """γ, the weight of the entailment loss."""
     tgc_weight: Weight = 0.001
     """λ, the weight of the genericity loss."""
