@@ -14,6 +14,8 @@ from pypdf import PdfReader
 from simulated_risks import simulated
 
 from hypersurv import InputError, report, workflows
+from hypersurv.core.files import write_csv
+from hypersurv.report.canvas import load_table
 from hypersurv.report.methods import run_methods
 
 ODD = "[γ_1] 50% & <b>$x|y$ #*~^\\"
@@ -128,3 +130,9 @@ def test_the_methods_follow_the_record(run):
     for fact in "as given by 'split'", "age>=60", "censored at 60":
         assert fact in changed
         assert fact not in text
+
+
+def test_names_that_look_missing_come_back_as_written(tmp_path):
+    table = pd.DataFrame({"patient_id": ["NA", "007", "=x", ""], "risk": [1, np.nan, 2, 3]})
+    write_csv(tmp_path / "table.csv", table)
+    assert load_table(tmp_path, "table.csv").to_csv() == table.to_csv()

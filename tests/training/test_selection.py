@@ -1,6 +1,7 @@
 """Validation patients decide when to stop and how much the network counts, during fit alone."""
 
 import copy
+import functools
 
 import lightning as L
 import pytest
@@ -70,6 +71,19 @@ def test_all_of_the_networks_score_passes_through_the_experts(plugins):
     (own := trainer()).fit(module, loader(patients), loader(make_patients(seed=1)))
     assert own.callback_metrics["val/network_c_index"] == 0.5
     assert own.callback_metrics["val/linear_c_index"] != 0.5
+
+
+def test_the_gates_centre_is_averaged_with_its_weights():
+    class Centres(L.Callback):
+        def on_train_batch_end(self, trainer, module, *_):
+            seen.append(module.network.model.layers[0].gate.centre.clone())
+
+    patients, seen = make_patients(), []
+    module = HyperSurvModule.from_patients(patients, small(averaging=0.1, linear_weight=0))
+    trainer(max_epochs=2, callbacks=[Centres()]).fit(module, loader(patients))
+    expected = functools.reduce(lambda mean, new: 0.1 * mean + 0.9 * new, seen)
+    assert not torch.allclose(expected, seen[-1], atol=1e-5)
+    torch.testing.assert_close(module.network.model.layers[0].gate.centre, expected)
 
 
 @pytest.mark.slow

@@ -86,8 +86,9 @@ def _saved(figure: Figure, kind: str, metadata: dict[str, None]) -> bytes:
 
 def load_table(folder: str | Path, name: str) -> pd.DataFrame:
     """A table that a command wrote."""
-    names = dict.fromkeys(_NAMES, unquote)
-    return pd.read_csv(_existing(folder, name), converters=names)
+    path, texts = _existing(folder, name), dict.fromkeys(_NAMES, str)
+    table = pd.read_csv(path, dtype=texts, keep_default_na=False, na_values=[""])
+    return table.assign(**{x: table[x].fillna("").map(unquote) for x in _NAMES if x in table})
 
 
 def load_json(folder: str | Path, name: str) -> dict[str, Any]:
