@@ -97,7 +97,7 @@ def curve(stores, out, sizes):
     for store in stores:
         cohort = Cohort(store)
         start = HyperSurvNetwork.load(without(store, stores, out))
-        for size, draw in ((size, draw) for size in sizes for draw in range(DRAWS.get(size, 1))):
+        for size, draw in ((n, draw) for n in sizes for draw in range(DRAWS.get(n, 1))):
             if (cohort.name, size, draw) not in done and size < len(cohort):
                 key = {"cohort": cohort.name, "size": size, "draw": draw}
                 rows.append(key | one_draw(cohort, start, size, draw))

@@ -47,7 +47,8 @@ def test_the_demo_runs_offline_from_a_wheel(tmp_path):
     env = {"PYTHONPATH": str(tmp_path / "site"), "HF_HUB_OFFLINE": "1"}
     assert str(tmp_path) in python("-c", "import hypersurv; print(hypersurv.__file__)", env=env)
     python("site/bin/hypersurv", "demo", env=env, timeout=400)
-    assert json.loads((tmp_path / "hypersurv-demo/metrics.json").read_text())["c_index"] > 0.65
+    found = json.loads((tmp_path / "hypersurv-demo/metrics.json").read_text())
+    assert found["c_index"] > max(x["c_index"] for x in found["baselines"].values()) + 0.05
     assert (tmp_path / "hypersurv-demo/report.html").read_text().count("<figure") >= 5
 
 

@@ -16,7 +16,7 @@ from hypersurv.models.rival import Rival
 from hypersurv.testing import check_model
 
 # Not those that other tests have registered by the time that this file is read.
-BUILT_IN = [x for x in list_models() if MODELS.find(x).__module__.startswith("hypersurv.")]
+BUILT_IN = [x for x in list_models() if MODELS.is_built_in(x)]
 RIVALS = [name for name in BUILT_IN if issubclass(MODELS.find(name), Rival)]
 ALONE = {"linear_weight": 0.0, "auxiliary": []}
 

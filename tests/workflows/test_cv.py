@@ -40,7 +40,7 @@ def test_a_run_records_itself_and_its_c_index_is_scikit_survivals(run):
     )
     splits = pd.read_csv(run / "splits" / "splits_0.csv")
     assert set(splits["test"].dropna()) == set(folds[0].index)
-    assert splits.stack().is_unique
+    assert splits.stack().dropna().is_unique
 
 
 def test_the_optimistic_figure_is_never_below_the_honest_one(run):

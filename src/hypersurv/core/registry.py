@@ -16,6 +16,7 @@ from hypersurv.core.errors import InputError, suggestion
 T = TypeVar("T", bound=Callable[..., Any])
 # Child processes inherit the environment, and so find the plug-in files of their parent.
 _FILES_VARIABLE = "HYPERSURV_PLUGINS"
+_FILES_PARENT = "hypersurv.core.user_plugins"
 
 
 class Registry(Generic[T]):
@@ -75,6 +76,10 @@ class Registry(Generic[T]):
             )
         return self.entries[name]
 
+    def is_built_in(self, name: str) -> bool:
+        """Whether the library itself defines what is registered as ``name``."""
+        return self.find(name).__module__.startswith(f"{self.package}.")
+
     def _load_installed(self, name: str) -> None:
         for entry in entry_points(group=self.package, name=name):
             try:
@@ -132,7 +137,8 @@ def _loaded_files() -> list[str]:
 
 
 def _import_file(path: Path) -> None:
-    name = f"hypersurv_plugin_{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    digest = hashlib.sha256(bytes(path)).hexdigest()[:8]
+    name = f"{_FILES_PARENT}.{path.stem.replace('.', '_')}_{digest}"
     if name in sys.modules:
         return
     spec = importlib.util.spec_from_file_location(name, path)

@@ -51,7 +51,7 @@ def simulate_cohort(
         seed: Seeds the patients.
         signal_share: The share of each bag that is planted.
         interaction: From 0 to 1, how far the log hazard is instead the product of the slides' part
-            and the genes', which no linear model can see.
+            and the genes', which neither a linear model nor age and stage can see.
         overwrite: Whether to replace a store at ``path``.
     """
     if min(patients, patches, patch_dim) < 1 or not 0 <= missing < 1 or not 0 < signal_share <= 1:
@@ -62,8 +62,8 @@ def simulate_cohort(
     ids = [f"S{seed}-{number:04d}" for number in range(patients)]
     parts = 0.5 * random.normal(size=(patients, 1)) + 0.866 * random.normal(size=(patients, 3))
     traits = random.normal(size=(patients, _TRAITS))
-    risk = (1 - interaction) * _EFFECT * parts.sum(axis=1)
-    risk += interaction * _PRODUCT_EFFECT * parts[:, 0] * parts[:, 1]
+    additive = (1 - interaction) * _EFFECT * parts.sum(axis=1)
+    risk = additive + interaction * _PRODUCT_EFFECT * parts[:, 0] * parts[:, 1]
     clarity = 1 + _PRODUCT_CLARITY * interaction
     death, leaves = random.exponential(30 * np.exp(-risk)), random.uniform(6, 120, patients)
     time, event = np.minimum(death, leaves).round(2), death <= leaves
@@ -72,9 +72,9 @@ def simulate_cohort(
     sizes = np.maximum(random.uniform(0.5, 1.5, patients) * patches, 1).round().astype(int)
     planted = np.maximum(sizes * signal_share, 1).round().astype(int)
     starts = random.integers(sizes - planted + 1)
-    stage = np.digitize(risk + 3 * random.normal(size=patients), [-2.5, 0, 2.5])
+    stage = np.digitize(additive + 3 * random.normal(size=patients), [-2.5, 0, 2.5])
     columns = {
-        "age": (64 + risk + 9 * random.normal(size=patients)).round().astype(int),
+        "age": (64 + additive + 9 * random.normal(size=patients)).round().astype(int),
         "sex": random.choice(["female", "male"], patients),
         "stage": np.array(["I", "II", "III", "IV"])[stage],
         "site": random.choice(list("ABCDEFGH"), patients),

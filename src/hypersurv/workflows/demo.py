@@ -7,14 +7,15 @@ from hypersurv.data.simulate import simulate_cohort
 from hypersurv.workflows.cv import cv
 from hypersurv.workflows.folder import check_folder, read_record
 
-_COHORT: dict[str, Any] = {"patients": 600, "patches": 32, "patch_dim": 32, "missing": 0.05}
-_INTERACTION = 0.8
+_COHORT: dict[str, Any] = {"patients": 500, "patches": 16, "patch_dim": 32, "missing": 0.05}
+_COHORT |= {"interaction": 0.8, "signal_share": 0.5}
+_STUDY: dict[str, Any] = {"folds": 3, "val_fraction": 0.2, "settings": ["epochs=10"]}
 
 
 def demo(out: str | Path = "hypersurv-demo", *, overwrite: bool = False) -> dict[str, Any]:
     """Cross-validate on simulated patients, and return what ``metrics.json`` holds.
 
-    Most of their risk is a product of a few patches' grade and a gene pathway, which the linear
+    Most of their risk is a product of one tissue's grade and a gene pathway, which the linear
     baselines cannot see.
 
     Args:
@@ -24,5 +25,5 @@ def demo(out: str | Path = "hypersurv-demo", *, overwrite: bool = False) -> dict
     store = Path(out) / "simulated.zarr"
     record = read_record(Path(out))
     check_folder(Path(out), record, overwrite)
-    simulate_cohort(store, interaction=_INTERACTION, overwrite=overwrite or bool(record), **_COHORT)
-    return cv(store, out, folds=3, val_fraction=0.2, overwrite=overwrite)
+    simulate_cohort(store, overwrite=overwrite or bool(record), **_COHORT)
+    return cv(store, out, overwrite=overwrite, **_STUDY)

@@ -173,9 +173,8 @@ def plugin_versions(config: HyperSurvConfig) -> dict[str, str]:
     versions = {}
     for registry, name in [*named, *((EXPERTS, name) for name in sorted(experts))]:
         with contextlib.suppress(OSError, TypeError, InputError):  # A notebook has no file.
-            plugin = registry.find(name)
-            if not plugin.__module__.startswith("hypersurv."):
-                source = Path(inspect.getfile(plugin)).read_bytes()
+            if not registry.is_built_in(name):
+                source = Path(inspect.getfile(registry.find(name))).read_bytes()
                 versions[f"{registry.kind} {name}"] = hashlib.sha256(source).hexdigest()[:16]
     return versions
 
