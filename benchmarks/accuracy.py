@@ -31,7 +31,7 @@ PROTOCOLS = {
 BSS_LOSS = {f"bss_weight {weight}": {"bss_weight": weight} for weight in (0.3, 3.0)}
 PARTS = {
     "no cone losses": {"fec_weight": 0.0, "tgc_weight": 0.0},
-    "no fusion layer": {"layers": 0, "experts": ["skip"]},
+    "no fusion": {"layers": 0, "experts": ["skip"]},
 }
 NO_LABELS = {"no age or stage labels": {"auxiliary": []}}
 DEFAULT = "full-default"

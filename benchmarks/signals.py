@@ -32,8 +32,8 @@ NO_FUSION = {"layers": 0, "experts": ["skip"]}
 ABLATIONS = {
     "default": {},
     "no cone losses": {"fec_weight": 0.0, "tgc_weight": 0.0},
-    "no fusion layer": NO_FUSION,
-    "no fusion, and unguided pooling": NO_FUSION | {"pooling": "attention"},
+    "no fusion layer, but steered pooling": NO_FUSION | {"pooling_options": {"steer": True}},
+    "no fusion, and plain attention pooling": NO_FUSION | {"pooling": "attention"},
 }
 CONES = {
     "default": {},
@@ -127,6 +127,8 @@ def main():
     default = results(options.out, {"default": {}}, KINDS, options.seeds)
     figures = ["truth", "final", "network", "linear", "share", "inside", "half_aperture"]
     show_means(default.groupby("task", sort=False)[figures].mean())
+    grounded = default.query("task == 'grounded'")
+    show_means(grounded.groupby("seed")[list(grounded.columns[-3:])].mean())
     cones = results(options.out, CONES, ["grounded"], options.ablation_seeds)
     figures = ["final", "inside", "half_aperture", *cones.columns[-3:]]
     show_means(cones.groupby("variant", sort=False)[figures].mean())

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from dataclasses import replace
 
 import lightning as L
 import pytest
@@ -71,6 +72,17 @@ def test_all_of_the_networks_score_passes_through_the_experts(plugins):
     (own := trainer()).fit(module, loader(patients), loader(make_patients(seed=1)))
     assert own.callback_metrics["val/network_c_index"] == 0.5
     assert own.callback_metrics["val/linear_c_index"] != 0.5
+
+
+@pytest.mark.parametrize("layers", [0, 1])
+def test_without_layers_no_modality_reaches_anothers_embedding(layers):
+    patients = make_patients(missing=False)
+    config = small(layers=layers, experts=["skip"], shared_expert=None, linear_weight=0)
+    module = HyperSurvModule.from_patients(patients, config)
+    trainer().fit(module, loader(patients))
+    other = replace(patients[0], genes=patients[1].genes)
+    first, second = module.network.eval()([patients[0], other]).embedding[:, : config.dim]
+    assert torch.allclose(first, second, atol=1e-6) == (layers == 0)
 
 
 def test_the_gates_centre_is_averaged_with_its_weights():

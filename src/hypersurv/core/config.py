@@ -64,7 +64,7 @@ class HyperSurvConfig(BaseModel):
     dim: Count = 32
     """The width of every token."""
     layers: int = Field(default=1, ge=0)
-    """Tri-MoME layers. With none, the modalities meet only in the pooling and the head."""
+    """Tri-MoME layers. With none, the modalities meet only in the head."""
     experts: Annotated[list[str] | list[list[str]], Commas] = ["trans", "snn", "skip"]
     """The pool of experts, or one pool for each layer."""
     shared_expert: str | None = "product"

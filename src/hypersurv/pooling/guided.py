@@ -23,23 +23,27 @@ class GuidedPooling(Pooling):
         queries: How many queries there are, at most.
         gain: A factor on the scores.
         spread: The deviation of A's first entries.
+        steer: Whether Q c is added. That is a kind of fusion, so a config without layers has none.
     """
 
-    def __init__(self, dim: int, queries: int = 4, gain: float = 1.0, spread: float = 0.1) -> None:
+    def __init__(
+        self, dim: int, queries: int = 4, gain: float = 1.0, spread: float = 0.1, steer: bool = True
+    ) -> None:
         super().__init__(dim)
         self.queries = max(count for count in range(1, queries + 1) if dim % count == 0)
-        self.gain = gain
+        self.gain, self.steer = gain, steer
         self.fixed = nn.Parameter(spread * torch.randn(dim, self.queries))
         self.steered = nn.Linear(dim, dim * self.queries, bias=False)
         nn.init.zeros_(self.steered.weight)
 
     @classmethod
     def options_from(cls, config: HyperSurvConfig) -> dict[str, Any]:
-        return {"gain": config.score_gain / config.dim**0.5} if config.score_gain else {}
+        gain = config.score_gain / config.dim**0.5 if config.score_gain else 1.0
+        return {"gain": gain, "steer": config.layers > 0}
 
     def forward(self, values: Tensor, mask: Tensor, context: Tokens) -> tuple[Tensor, Tensor]:
         summary = values.new_zeros(len(values), self.dim)
-        for _, others, real in context.split():
+        for _, others, real in context.split() if self.steer else ():
             summary = summary + masked_mean(others, real, context.padded)
         steering = self.steered(summary).unflatten(1, self.fixed.shape) / self.dim**0.5
         scores = (self.gain * (self.fixed + steering)).mT @ values.mT
