@@ -130,10 +130,10 @@ def main():
     grounded = default.query("task == 'grounded'")
     show_means(grounded.groupby("seed")[list(grounded.columns[-3:])].mean())
     cones = results(options.out, CONES, ["grounded"], options.ablation_seeds)
-    figures = ["final", "inside", "half_aperture", *cones.columns[-3:]]
+    figures = ["network", "inside", "half_aperture", *cones.columns[-3:]]
     show_means(cones.groupby("variant", sort=False)[figures].mean())
     ablated = results(options.out, ABLATIONS, KINDS, options.ablation_seeds)
-    show_means(ablated.pivot_table("final", "variant", "task", sort=False))
+    show_means(ablated.pivot_table("network", "variant", "task", sort=False))
 
 
 if __name__ == "__main__":

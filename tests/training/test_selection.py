@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import loader, make_patients, small, trainer
 from planted import planted
+from scipy.stats import beta
 
 from hypersurv import HyperSurvConfig, HyperSurvModule, HyperSurvWarning
 from hypersurv.training.evidence import Evidence
@@ -35,8 +36,14 @@ def test_the_share_follows_the_evidence_and_few_events_leave_it_near_the_prior()
     config = HyperSurvConfig()
     assert evidence(300, True).share(config) > 0.85
     assert evidence(300, False).share(config) < 0.1
-    assert evidence(1, True).share(config) == pytest.approx(config.share_prior, abs=0.01)
+    assert evidence(1, True).share(config) == pytest.approx(beta.median(0.5, 3.5), abs=0.01)
     assert evidence(6, True).share(config) < 0.65
+
+
+def test_wider_scores_get_a_smaller_share_before_any_event():
+    given = evidence(50, True)._replace(event=torch.zeros(50).bool())
+    share = given._replace(network=4 * given.linear.flip(0)).share(HyperSurvConfig())
+    assert 4 * share / (4 * share + 1 - share) == pytest.approx(beta.median(0.5, 3.5), abs=0.02)
 
 
 def test_a_fit_stops_and_ends_on_its_best_model():

@@ -97,7 +97,7 @@ class HyperSurvConfig(BaseModel):
     """The linear branch's share of a prediction: 0 is the network alone, and 1 the branch.
     With none, the validation patients choose it."""
     share_prior: float = Field(default=0.125, gt=0, lt=1)
-    """The network's expected share, before any validation patient is seen."""
+    """The network's expected part of a prediction's spread, before any validation is seen."""
     share_prior_strength: Positive = 4.0
     """How firmly that is held: the sum of the two parameters of a beta distribution."""
     unvalidated_share: Share = 0.1

@@ -29,14 +29,21 @@ class Evidence(NamedTuple):
         return float(loss(share * network + (1 - share) * linear)[0])
 
     def share(self, config: HyperSurvConfig) -> float:
-        """The posterior mean of the network's share, under the config's beta prior.
+        """The posterior median of the network's share, under the config's beta prior.
 
-        A few events leave it near the prior, and so near the linear branch. Many can take it
-        almost to 0 or 1.
+        A few events leave it near the linear branch. Many can take it almost to 0 or 1.
         """
         edges = np.linspace(0, 1, _STEPS + 1)
+        # An overfitted network's scores are spread wide, and a small share of them would decide
+        # the ranking. So the prior is on the network's part of the blend's spread.
+        weighted = edges * self._excess_spread()
         shape = config.share_prior_strength * np.array([config.share_prior, 1 - config.share_prior])
-        prior = np.diff(betainc(*shape, edges)).clip(min=1e-300)
-        shares = (edges[:-1] + edges[1:]) / 2
-        misfits = np.array([self.misfit(share) for share in shares])
-        return float(softmax(np.log(prior) - misfits) @ shares)
+        prior = np.diff(betainc(*shape, weighted / (weighted + (1 - edges)))).clip(min=1e-300)
+        misfits = np.array([self.misfit(share) for share in (edges[:-1] + edges[1:]) / 2])
+        below = np.r_[0, softmax(np.log(prior) - misfits).cumsum()]
+        return float(np.interp(0.5, below, edges))
+
+    def _excess_spread(self) -> float:
+        """How many times as widely the network's scores are spread as the branch's; at least 1."""
+        network, linear = (np.std(x.double().numpy()) for x in (self.network, self.linear))
+        return float(network / linear) if network > linear > 0 else 1.0
