@@ -28,7 +28,7 @@ from hypersurv.network.hazard import Scores
 from hypersurv.studies.survival.baselines import Baselines
 from hypersurv.workflows.cv import make_plan
 
-DRAWS = {60: 5, 30: 2, 120: 2}
+DRAWS = {60: 5, 30: 1, 120: 1}
 VALIDATION = 0.1
 PRETRAINING = ["epochs=4"]
 OBJECTIVES = {
@@ -89,12 +89,12 @@ def one_draw(cohort, start, size, draw):
     return found
 
 
-def curve(stores, out, sizes):
+def curve(stores, out, targets, sizes):
     """A row for each cohort, size and draw. A cohort too small for a size is left out of it."""
     path = out / "draws.jsonl"
     rows = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
     done = {(row["cohort"], row["size"], row["draw"]) for row in rows}
-    for store in stores:
+    for store in targets:
         cohort = Cohort(store)
         start = HyperSurvNetwork.load(without(store, stores, out))
         for size, draw in ((n, draw) for n in sizes for draw in range(DRAWS.get(n, 1))):
@@ -125,9 +125,9 @@ def show_curve(table):
     show(overall.reset_index().to_dict("records"))
 
 
-def whole_cohorts(stores, out):
+def whole_cohorts(stores, out, targets):
     """Five-fold cross-validation from scratch, and from the other cohorts."""
-    for store in stores:
+    for store in targets:
         variants = {"pretrained": {"start_from": without(store, stores, out)}}
         print(f"## {store.stem}\n")
         show_trial([store], out / f"cv-{store.stem}", variants)
@@ -135,7 +135,7 @@ def whole_cohorts(stores, out):
 
 def objectives(stores, out, targets):
     """Pretrain on the stores that are no target, with each objective, and try them on the rest."""
-    sources = [store for store in stores if store.stem not in targets]
+    sources = [store for store in stores if store not in targets]
     starts = {
         name: pretrain(sources, out / "objectives" / name.replace(" ", "-"), settings)
         for name, settings in OBJECTIVES.items()
@@ -143,8 +143,7 @@ def objectives(stores, out, targets):
     # Fine-tuning has the default config, so the variants differ in their start alone.
     base, *others = starts
     variants = {name: {"start_from": starts[name]} for name in others}
-    chosen = [store for store in stores if store.stem in targets]
-    show_trial(chosen, out / "objectives" / "trial", variants, start_from=starts[base])
+    show_trial(targets, out / "objectives" / "trial", variants, start_from=starts[base])
 
 
 def show_trial(stores, folder, variants, **options):
@@ -158,17 +157,19 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--studies", nargs="+", default=["curve", "cv", "objectives"])
     parser.add_argument("--sizes", type=int, nargs="+", default=[0, *DRAWS])
-    parser.add_argument("--targets", nargs="+", help="For the objectives; by default the first.")
+    parser.add_argument("--targets", nargs="+", help="The cohorts to leave out; by default all.")
     options = parser.parse_args()
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     options.out.mkdir(parents=True, exist_ok=True)
+    stores = options.stores
+    targets = [store for store in stores if store.stem in (options.targets or [store.stem])]
     if "curve" in options.studies:
-        show_curve(curve(options.stores, options.out, options.sizes))
+        show_curve(curve(stores, options.out, targets, options.sizes))
     if "cv" in options.studies:
-        whole_cohorts(options.stores, options.out)
+        whole_cohorts(stores, options.out, targets)
     if "objectives" in options.studies:
-        objectives(options.stores, options.out, options.targets or [options.stores[0].stem])
+        objectives(stores, options.out, targets if options.targets else stores[:1])
 
 
 if __name__ == "__main__":
