@@ -1,15 +1,15 @@
-"""Time and peak memory of ``build`` on a large simulated gene table in Xena's layout.
+"""Time and peak memory of `build` and one epoch of `train`, on a large simulated gene table.
 
 python benchmarks/gene_table.py [PATIENTS] [GENES]
 """
 
-import resource
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from measure import cost, isolated, peak_gib, show
 
 from hypersurv import workflows
 
@@ -29,19 +29,24 @@ def write_tables(folder: Path, patients: int, genes: int) -> None:
             file.write(f"G{gene}\t{rows[gene % DISTINCT_ROWS]}\n")
 
 
+def run(step: str, folder: Path) -> dict[str, str]:
+    """A table's row, for a process that does nothing else."""
+    store = folder / "cohort.zarr"
+    tables = {"clinical": folder / "clinical.csv", "genes": folder / "genes.tsv"}
+    steps = {
+        "build": partial(workflows.build, store, **tables),
+        "train": partial(workflows.train, store, folder / "model", settings=["epochs=1"]),
+    }
+    return {"": step, "CPU seconds": f"{cost(steps[step]):.0f}", "peak GiB": f"{peak_gib():.2f}"}
+
+
 def main(patients: int = 10_000, genes: int = 20_000) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_tables(folder, patients, genes)
         size = (folder / "genes.tsv").stat().st_size
-        started, used = time.perf_counter(), time.process_time()
-        summary = workflows.build(
-            folder / "cohort.zarr", clinical=folder / "clinical.csv", genes=folder / "genes.tsv"
-        )
-        waited, used = time.perf_counter() - started, time.process_time() - used
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{summary['genes']:,} patients, {summary['gene_columns']:,} genes, {size / 1e9:.2f} GB")
-    print(f"{used:.0f} s of CPU, {waited:.0f} s in all, {peak:.2f} GiB at the peak")
+        print(f"{patients:,} patients, {genes:,} genes, {size / 1e9:.2f} GB of text")
+        show([isolated(run, step, folder) for step in ("build", "train")])
 
 
 if __name__ == "__main__":
