@@ -71,8 +71,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> T
     if bias is not None or query.device.type != "cpu":
         return F.scaled_dot_product_attention(query, key, value, bias)
     # The CPU's kernel goes over a head's rows many times, and is faster if they lie together.
-    apart = (x.contiguous().flatten(0, 1).unsqueeze(1) for x in (query, key, value))
-    return F.scaled_dot_product_attention(*apart).reshape(query.shape)
+    rows, key, value = (x.contiguous().flatten(0, 1).unsqueeze(1) for x in (query, key, value))
+    return F.scaled_dot_product_attention(rows, key, value).reshape(query.shape)
 
 
 def _run_means(values: Tensor, mask: Tensor, runs: int) -> tuple[Tensor, Tensor]:

@@ -106,7 +106,8 @@ class LinearBranch(Fitted):
             design = Design(blocks, cohort, count, {n: priors[n] for n in priors if n in names})
             known = sum((carried[n] for n in carried if n in names), np.zeros(len(blocks)))
             # The pretrained score stands for the auxiliary score too, and is shared between them.
-            explained = float(np.clip(auxiliary_target @ known / max(known @ known, 1e-12), 0, 1))
+            slope = float(auxiliary_target @ known) / max(float(known @ known), 1e-12)
+            explained = min(max(slope, 0), 1)
             free = ridge_fit(design, partial_likelihood(offset + (1 - explained) * known))
             if auxiliary_target.var() > 0:
                 free += _guess(design, auxiliary_target, explained * known, config)
