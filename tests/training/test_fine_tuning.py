@@ -75,6 +75,13 @@ def test_a_branch_that_the_new_patients_contradict_is_not_trusted(pretrained, ne
     assert np.mean(list(denied.values())) < 0.2
 
 
+def test_the_genes_have_a_prior_trust_of_their_own(pretrained, newcomers):
+    config = small(pretrained_trust=(0.9, 0.0), pretrained_gene_trust=0.2)
+    trust = HyperSurvNetwork.from_patients(newcomers, config, pretrained).linear.trust
+    assert trust.pop("genes") == 0.2
+    assert set(trust.values()) == {0.9}
+
+
 def test_what_was_kept_is_printed(pretrained, newcomers, caplog):
     with caplog.at_level(logging.INFO, "hypersurv"):
         HyperSurvNetwork.from_patients(newcomers, start_from=pretrained)

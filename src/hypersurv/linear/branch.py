@@ -98,19 +98,14 @@ class LinearBranch(Fitted):
             for name in uncertain:
                 start = usual.get(name, usual["extras"])
                 priors[name] = supported_prior(name, start, blocks, cohort, loss, event.numpy())
-        carried = self._trusted(
-            blocks, cohort, config, partial_likelihood, offset - auxiliary_target
-        )
+        carried = self._trusted(blocks, cohort, config, partial_likelihood, offset)
 
         def fit(names: Collection[str]) -> LinearModel:
             design = Design(blocks, cohort, count, {n: priors[n] for n in priors if n in names})
             known = sum((carried[n] for n in carried if n in names), np.zeros(len(blocks)))
-            # The pretrained score stands for the auxiliary score too, and is shared between them.
-            slope = float(auxiliary_target @ known) / max(float(known @ known), 1e-12)
-            explained = min(max(slope, 0), 1)
-            free = ridge_fit(design, partial_likelihood(offset + (1 - explained) * known))
+            free = ridge_fit(design, partial_likelihood(offset + known))
             if auxiliary_target.var() > 0:
-                free += _guess(design, auxiliary_target, explained * known, config)
+                free += _guess(design, auxiliary_target, config)
             return design.model(free, {n: self.trust[n] * self.earlier[n] for n in self.trust})
 
         self.joint = fit(priors)
@@ -138,9 +133,11 @@ class LinearBranch(Fitted):
             scores[cohort == index] -= scores[cohort == index].nanmean(dim=0)
         columns = scores.nan_to_num(0).double().numpy()
         # One factor for all the blocks and one for each, both normal about the expected trust.
-        mean, spread = config.pretrained_trust
+        usual, spread = config.pretrained_trust
+        genes = np.array([name == "genes" for name in self.earlier])
+        mean = np.where(genes, config.pretrained_gene_trust, usual)
         mixing = spread / 2**0.5 * np.c_[np.ones(len(self.earlier)), np.eye(len(self.earlier))]
-        free = ridge_fit(columns @ mixing, partial_likelihood(offset + mean * columns.sum(axis=1)))
+        free = ridge_fit(columns @ mixing, partial_likelihood(offset + columns @ mean))
         trust = (mean + mixing @ free).clip(min=0)
         self.trust = dict(zip(self.earlier, trust.tolist(), strict=True))
         return dict(zip(self.earlier, (columns * trust).T, strict=True))
@@ -172,11 +169,9 @@ class LinearBranch(Fitted):
         return inputs.memo.get(patient, (self.identity, cohort, cells), compute)
 
 
-def _guess(design: Design, target: Vector, known: Vector, config: HyperSurvConfig) -> Vector:
-    """The weights that predict the auxiliary score, beyond what is ``known`` of it."""
+def _guess(design: Design, target: Vector, config: HyperSurvConfig) -> Vector:
+    """The weights that predict the auxiliary score."""
     variance = sum(config.linear_priors[name][0] for name in _BLOCKS)
     stretch = (variance / target.var()) ** 0.5
     precision = (target != 0) / (config.auxiliary_noise * variance)
-    return np.asarray(
-        ridge_fit(design, squared_loss((target - known) * stretch, precision)) / stretch
-    )
+    return np.asarray(ridge_fit(design, squared_loss(target * stretch, precision)) / stretch)
