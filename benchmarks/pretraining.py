@@ -16,16 +16,17 @@ import numpy as np
 import pandas as pd
 import torch
 from measure import show
-from scipy import stats
 from torch.utils.data import DataLoader
 
 from hypersurv import HyperSurvConfig, HyperSurvModule, HyperSurvNetwork, collate, workflows
 from hypersurv.core.patient import in_chunks
 from hypersurv.data.cohort import Cohort
 from hypersurv.data.folds import cut_validation
-from hypersurv.functional import concordance_index
+from hypersurv.functional.concordance import weighted_concordance
 from hypersurv.network.hazard import Scores
+from hypersurv.studies.bootstrap import resamples
 from hypersurv.studies.survival.baselines import Baselines
+from hypersurv.studies.survival.gains import estimate_gain
 from hypersurv.workflows.cv import make_plan
 
 DRAWS = {60: 5, 30: 1, 120: 1}
@@ -63,30 +64,34 @@ def train(patients, seed, start):
     return module.network
 
 
-def c_index(risk, patients):
-    time, event = (torch.tensor([getattr(p, key) for p in patients]) for key in ("time", "event"))
-    return float(concordance_index(torch.as_tensor(risk), time, event))
-
-
-def score(network, patients, name):
-    patients = sorted(patients, key=lambda patient: patient.patches)  # For less padding.
+def risks_of(network, patients, name):
     scores = Scores.joined([network.scores(chunk).cpu() for chunk in in_chunks(patients)])
     shares = {name: network.network_share, f"{name} network": 1.0, f"{name} branch": 0.0}
-    return {key: c_index(scores.blended(share), patients) for key, share in shares.items()}
+    return {key: scores.blended(share) for key, share in shares.items()}
 
 
 def one_draw(cohort, start, size, draw):
     """Train on `size` patients, drawn with the cohort's share of events, and score the rest."""
-    if not size:
-        return score(start, cohort.patients, "pretrained")
-    chosen = cut_validation(cohort.event, size / len(cohort), seed=draw)
-    few, rest = ([cohort.patients[row] for row in np.flatnonzero(x)] for x in (chosen, ~chosen))
-    found = score(train(few, draw, None), rest, "scratch")
-    found |= score(train(few, draw, start), rest, "pretrained")
-    if DRAWS[size] == max(DRAWS.values()):
-        risks = Baselines.fit(few, HyperSurvConfig()).risks(rest)
-        found["joint linear"] = c_index(risks["joint_linear"], rest)
-    return found
+    chosen = np.zeros(len(cohort), bool)
+    if size:
+        chosen = cut_validation(cohort.event, size / len(cohort), seed=draw)
+    few = [cohort.patients[row] for row in np.flatnonzero(chosen)]
+    # In order of size, for less padding.
+    rows = sorted(np.flatnonzero(~chosen), key=lambda row: cohort.patients[row].patches)
+    rest = [cohort.patients[row] for row in rows]
+    risks = risks_of(train(few, draw, start) if few else start, rest, "pretrained")
+    if few:
+        risks |= risks_of(train(few, draw, None), rest, "scratch")
+    if DRAWS.get(size) == max(DRAWS.values()):
+        risks["joint linear"] = Baselines.fit(few, HyperSurvConfig()).risks(rest)["joint_linear"]
+    time, event = (torch.tensor([getattr(p, key) for p in rest]) for key in ("time", "event"))
+    weights = resamples(len(cohort), cohort.name)[:, rows]  # The same for every draw.
+    scores = {
+        name: weighted_concordance(torch.as_tensor(risk), time, event, weights)
+        for name, risk in risks.items()
+    }
+    gains = scores["pretrained"] - scores.get("scratch", torch.nan)
+    return {name: float(own[0]) for name, own in scores.items()} | {"gains": gains.tolist()}
 
 
 def curve(stores, out, targets, sizes):
@@ -102,26 +107,27 @@ def curve(stores, out, targets, sizes):
                 key = {"cohort": cohort.name, "size": size, "draw": draw}
                 rows.append(key | one_draw(cohort, start, size, draw))
                 path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return pd.DataFrame(rows).assign(gain=lambda x: x["pretrained"] - x["scratch"])
+    return pd.DataFrame(rows)
 
 
 def without(store, stores, out):
     return pretrain([other for other in stores if other != store], out / f"without-{store.stem}")
 
 
-def interval(values):
-    margin = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
-    return f"{values.mean():+.3f} ({values.mean() - margin:+.3f} to {values.mean() + margin:+.3f})"
+def mean_gain(table):
+    """Over the cohorts, with an interval that covers their patients and, if several, the draws."""
+    cohorts = [own["gains"].tolist() for _, own in table.groupby("cohort")]
+    gain = estimate_gain([torch.tensor(cohorts).transpose(0, 1) / len(cohorts)])
+    return "{:+.3f} ({:+.3f} to {:+.3f})".format(gain.value, *gain.interval)
 
 
 def show_curve(table):
-    """Intervals are over the draws for one cohort, and over the cohorts for a mean."""
-    means = table.drop(columns="draw").groupby(["size", "cohort"]).mean()
+    means = table.drop(columns=["draw", "gains"]).groupby(["size", "cohort"]).mean()
     own = means.loc[60].map("{:.3f}".format)
-    own["gain"] = table.query("size == 60").groupby("cohort")["gain"].agg(interval)
+    own["gain"] = {name: mean_gain(x) for name, x in table.query("size == 60").groupby("cohort")}
     show(own.reset_index().to_dict("records"))
     overall = means.groupby("size").mean().map("{:.3f}".format)
-    overall["gain"] = means["gain"].groupby("size").agg(interval)
+    overall["gain"] = {size: mean_gain(x) for size, x in table.query("size > 0").groupby("size")}
     show(overall.reset_index().to_dict("records"))
 
 

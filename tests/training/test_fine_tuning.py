@@ -66,7 +66,7 @@ def test_a_few_patients_gain_from_the_old_branch(pretrained, newcomers):
 
 def test_a_branch_that_the_new_patients_contradict_is_not_trusted(pretrained, newcomers):
     opposite = [replace(p, time=1 / (p.time + 0.1), event=True) for p in newcomers]
-    config = small(auxiliary=[])
+    config = small(auxiliary=[], pretrained_trust=(0.8, 0.3))
     agreed, denied = (
         HyperSurvNetwork.from_patients(own, config, pretrained).linear.trust
         for own in (newcomers, opposite)
@@ -75,10 +75,10 @@ def test_a_branch_that_the_new_patients_contradict_is_not_trusted(pretrained, ne
     assert np.mean(list(denied.values())) < 0.2
 
 
-def test_the_genes_have_a_prior_trust_of_their_own(pretrained, newcomers):
-    config = small(pretrained_trust=(0.9, 0.0), pretrained_gene_trust=0.2)
+def test_the_reports_have_a_prior_trust_of_their_own(pretrained, newcomers):
+    config = small(pretrained_trust=(0.2, 0.0), pretrained_report_trust=0.9)
     trust = HyperSurvNetwork.from_patients(newcomers, config, pretrained).linear.trust
-    assert trust.pop("genes") == 0.2
+    assert trust.pop("genes") == trust.pop("slides") == 0.2
     assert set(trust.values()) == {0.9}
 
 

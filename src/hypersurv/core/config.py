@@ -105,11 +105,11 @@ class HyperSurvConfig(BaseModel):
     linear_priors: dict[str, tuple[Positive, Share]] = RELEASE_0_1["linear_priors"]
     """For each block of the linear models, the variance of the log hazard ratio that it adds, and
     the share of that which cohorts have in common. A block that you leave out keeps its default."""
-    pretrained_trust: tuple[Weight, Weight] = (0.8, 0.3)
-    """In fine-tuning, the prior mean and deviation of the factor on the old linear branch."""
-    pretrained_gene_trust: Weight = 0.25
-    """That mean for the genes, whose effects differ most between cancers. Raise it if the
-    pretrained model is of your cohort's cancer."""
+    pretrained_trust: tuple[Weight, Weight] = (0.3, 0.3)
+    """In fine-tuning, the prior mean and deviation of the factor on the old linear branch. Raise
+    the mean if the pretrained model is of your cohort's cancer."""
+    pretrained_report_trust: Weight = 0.8
+    """That mean for the reports, which differ less between cancers than genes and slides do."""
 
     modalities: Annotated[Annotated[list[str], Field(min_length=1)] | None, Commas] = None
     """The modalities to use. With none, all that the training patients have and the model reads."""

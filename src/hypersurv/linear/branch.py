@@ -134,8 +134,8 @@ class LinearBranch(Fitted):
         columns = scores.nan_to_num(0).double().numpy()
         # One factor for all the blocks and one for each, both normal about the expected trust.
         usual, spread = config.pretrained_trust
-        genes = np.array([name == "genes" for name in self.earlier])
-        mean = np.where(genes, config.pretrained_gene_trust, usual)
+        of_reports = np.array([name in _REPORT_BLOCKS for name in self.earlier])
+        mean = np.where(of_reports, config.pretrained_report_trust, usual)
         mixing = spread / 2**0.5 * np.c_[np.ones(len(self.earlier)), np.eye(len(self.earlier))]
         free = ridge_fit(columns @ mixing, partial_likelihood(offset + columns @ mean))
         trust = (mean + mixing @ free).clip(min=0)
