@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+import zarr
 from helpers import cli
 
 from hypersurv import InputError, workflows
@@ -59,3 +60,9 @@ def test_only_a_slide_with_bounds_needs_the_newer_format(left, version):
     stored = Cohort("c.zarr").slides(0)[0]["geometry"]
     assert Geometry(**stored) == Geometry(left=left, top=left / 2)
     assert ("left" in stored) == (version == 2)
+
+
+def test_a_store_with_negations_scope_has_a_format_that_release_0_1_refuses(store):
+    manifest = zarr.open_group(store, mode="r").attrs["hypersurv"]
+    assert manifest["lexicon"]["scope"]
+    assert manifest["format_version"] == 2

@@ -20,7 +20,7 @@ from hypersurv.core.errors import InputError
 from hypersurv.data.readers.extras import check_names
 from hypersurv.data.readers.slides import Slide
 
-# Format 2 adds extra modalities and slides' bounds. A store without them is written as format 1.
+# Format 2 adds extra modalities, slides' bounds and negation's scope. Other stores are format 1.
 FORMAT_VERSION = 2
 _MANIFEST = "hypersurv"
 _SEAL = "seal"
@@ -151,6 +151,8 @@ class StoreWriter:
         shape = (int(offsets[-1]), len(blank))
         self._stream("reports/embeddings", shape, (report.embeddings for report in present))
         self.manifest |= {"text_encoder": encoder, "lexicon": dict(lexicon)}
+        if "scope" in lexicon:
+            self.manifest["format_version"] = 2
 
     def extra(
         self, name: str, values: Mapping[str, NDArray[Any]], columns: Sequence[str] | None = None
