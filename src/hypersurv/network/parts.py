@@ -15,6 +15,8 @@ _RUNS_PER_PART = 16
 # Padding a few hundred places costs less than another pass does.
 _FREE_PADDING = 256
 _CPU_BYTES, _GPU_SHARE = 2 * 2**30, 0.4
+# The C allocator reuses smaller tensors' memory, but asks the system anew for each larger one.
+_CPU_TENSOR_BYTES = 16 * 2**20
 
 
 def split_bag(
@@ -39,15 +41,16 @@ class Pack(NamedTuple):
     recomputed: bool = False
 
 
-def plan_packs(sizes: Sequence[Sequence[int]], budget: int) -> list[Pack]:
+def plan_packs(sizes: Sequence[Sequence[int]], budget: int, most: int | None = None) -> list[Pack]:
     """Runs of parts of similar size. If they do not all fit, only the last keeps its activations.
 
     Args:
         sizes: Each part's tokens in each modality, the largest parts first. Empty ones come last,
             and are left out.
         budget: The most tokens, padding included, to hold at once. A larger part goes alone.
+        most: The most tokens in one of the runs that all fit.
     """
-    runs = _runs(sizes, budget)
+    runs = _runs(sizes, min(budget, most or budget))
     if sum(tokens for _, tokens in runs) <= budget:
         return [Pack(parts) for parts, _ in runs]
     # A recomputed pack's gradients need room beside its activations.
@@ -78,6 +81,11 @@ def token_budget(config: HyperSurvConfig, widths: Widths, device: torch.device) 
     widest = max((width for name, width in widths.items() if name != "genes"), default=0)
     token_bytes = 4 * (2 * widest + config.dim * (6 + 12 * config.layers))
     return max(int(_activation_bytes(device) / token_bytes), 1)
+
+
+def fastest_pack(config: HyperSurvConfig, device: torch.device) -> int | None:
+    """The tokens past which a pack is slower than its halves. A GPU has no such limit."""
+    return _CPU_TENSOR_BYTES // (4 * config.dim) if device.type == "cpu" else None
 
 
 def _activation_bytes(device: torch.device) -> float:

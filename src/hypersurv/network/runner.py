@@ -13,7 +13,7 @@ from hypersurv.core.config import HyperSurvConfig
 from hypersurv.core.randomness import seeded
 from hypersurv.models.base import Model
 from hypersurv.network.packs import PackResult, Padder, join, summarise
-from hypersurv.network.parts import Pack, plan_packs, token_budget
+from hypersurv.network.parts import Pack, fastest_pack, plan_packs, token_budget
 from hypersurv.network.prepared import Prepared
 
 T = TypeVar("T")
@@ -28,6 +28,7 @@ class Runner:
         self.model, self.padder, self.prepared = model, padder, prepared
         self.device, self.dtype = padder.mean.device, padder.mean.dtype
         self.budget = token_budget(config, model.widths, self.device)
+        self.fastest = fastest_pack(config, self.device)
 
     @eager_frame
     def run(self) -> PackResult:
@@ -52,7 +53,7 @@ class Runner:
 
     @eager
     def _packs(self, modalities: Collection[str]) -> list[Pack]:
-        return plan_packs(self.prepared.layout.sizes(modalities), self.budget)
+        return plan_packs(self.prepared.layout.sizes(modalities), self.budget, self.fastest)
 
     @eager_frame
     def _call(self, function: Callable[[slice], T], pack: Pack) -> T:
