@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 import torch
 
 from hypersurv import Patient
-from hypersurv.preprocessing.genes import shrinkage
+from hypersurv.preprocessing.base import COLUMNS_AT_ONCE, Scaler
+from hypersurv.preprocessing.genes import quantile_knots, shrinkage
 from hypersurv.preprocessing.slides import bag_moments
 
 
@@ -22,3 +24,22 @@ def test_each_component_is_damped_by_its_share_of_the_variance(shape):
     torch.testing.assert_close(
         after, before / (1 + before / (0.1 * before.sum())), rtol=1e-3, atol=0
     )
+
+
+def test_a_scaler_fitted_in_parts_has_each_cohorts_moments():
+    values, cohort = torch.randn(30, 2 * COLUMNS_AT_ONCE + 5), torch.arange(30) % 2
+    values[torch.rand_like(values) < 0.1] = torch.nan
+    scaler = Scaler.fit(values, cohort, 2)
+    for index in range(2):
+        rows = values[cohort == index].double().numpy()
+        np.testing.assert_allclose(scaler.mean[index], np.nanmean(rows, axis=0), rtol=1e-6)
+        np.testing.assert_allclose(1 / scaler.scale[index], np.nanstd(rows, axis=0), rtol=1e-6)
+
+
+def test_the_knots_are_quantiles_of_the_known_values():
+    values = torch.randn(150, 4)
+    values[:49, 0] = torch.nan
+    knots = quantile_knots(values)
+    shares = (np.arange(knots.shape[1]) + 0.5) / knots.shape[1]
+    expected = np.nanquantile(values.numpy(), shares, axis=0, method="inverted_cdf")
+    np.testing.assert_array_equal(knots, expected.T)

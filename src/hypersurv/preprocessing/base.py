@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 T = TypeVar("T")
+COLUMNS_AT_ONCE = 1024
 _CLIP = 3.0
 
 
@@ -40,10 +41,9 @@ class Scaler(Fitted):
     @classmethod
     def fit(cls, values: Tensor, cohort: Tensor, cohorts: int) -> Self:
         """From ``(n, width)`` values and each row's cohort."""
-        groups = [values[cohort == index].double() for index in range(cohorts)]
-        mean = torch.stack([rows.nanmean(dim=0) for rows in groups])
-        spread = [(x - m).square().nanmean(dim=0).sqrt() for x, m in zip(groups, mean, strict=True)]
-        return cls(mean=mean.float(), scale=inverse(torch.stack(spread), mean))
+        parts = [_moments(part, cohort, cohorts) for part in values.split(COLUMNS_AT_ONCE, 1)]
+        mean, spread = torch.cat(parts, dim=2)
+        return cls(mean=mean.float(), scale=inverse(spread, mean))
 
     def __call__(self, values: Tensor, cohort: int) -> Tensor:
         return self.z_scores(values, cohort).nan_to_num(0)
@@ -52,6 +52,14 @@ class Scaler(Fitted):
         """The same, but NaN where a value is missing."""
         scores = (values - of_cohort(self.mean, cohort)) * of_cohort(self.scale, cohort)
         return scores.clamp(-_CLIP, _CLIP)
+
+
+def _moments(values: Tensor, cohort: Tensor, cohorts: int) -> Tensor:
+    """``(2, cohorts, width)`` means and standard deviations, in float64."""
+    groups = [values[cohort == index].double() for index in range(cohorts)]
+    mean = torch.stack([rows.nanmean(dim=0) for rows in groups])
+    spread = [(x - m).square().nanmean(dim=0).sqrt() for x, m in zip(groups, mean, strict=True)]
+    return torch.stack([mean, torch.stack(spread)])
 
 
 def of_cohort(table: Tensor, cohort: int) -> Tensor:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,13 +15,12 @@ from hypersurv.core.errors import InputError
 from hypersurv.core.origin import GenePanel, GeneValues
 from hypersurv.core.patient import Patient
 from hypersurv.core.randomness import seeded
-from hypersurv.preprocessing.base import Fitted, Scaler, of_cohort
+from hypersurv.preprocessing.base import COLUMNS_AT_ONCE, Fitted, Scaler, of_cohort
 
 UNGROUPED = "(no group)"
 _KNOTS = 64
 _COMPONENTS = 64
 _ROWS_FOR_COMPONENTS = 2048
-_GENES_AT_ONCE = 1024
 
 
 @functools.lru_cache(maxsize=64)
@@ -41,7 +41,8 @@ def quantile_knots(values: Tensor) -> Tensor:
     if not len(values):
         return torch.full((values.shape[1], _KNOTS), torch.nan)
     places = (torch.arange(_KNOTS) + 0.5) / _KNOTS * (~values.isnan()).sum(dim=0)[:, None]
-    return values.T.sort(dim=1).values.gather(1, places.long())
+    ordered = np.sort(values.T.contiguous().numpy())  # Far quicker than torch, which also ranks.
+    return torch.from_numpy(ordered).gather(1, places.long())
 
 
 def rank_share(knots: Tensor, values: Tensor) -> Tensor:
@@ -81,7 +82,7 @@ class GeneInputs(Fitted):
         if not config.gene_ranks:
             self.z_scores = Scaler.fit(values, cohort, cohorts)
         groups = [values if cohorts == 1 else values[cohort == index] for index in range(cohorts)]
-        knots = [[quantile_knots(x) for x in rows.split(_GENES_AT_ONCE, 1)] for rows in groups]
+        knots = [[quantile_knots(x) for x in rows.split(COLUMNS_AT_ONCE, 1)] for rows in groups]
         self.knots = torch.stack([torch.cat(own) for own in knots])
         self.mean = torch.stack([self._centre(rows, index) for index, rows in enumerate(groups)])
         self.components = torch.zeros(0, len(self.names))
@@ -97,7 +98,7 @@ class GeneInputs(Fitted):
         """Turn a cohort's values into centred scores, in place, and return the mean taken off."""
         for block in rows.split(max(2**21 // rows.shape[1], 1)):
             block.copy_(self._scores(block, cohort))
-        mean = torch.cat([block.nanmean(dim=0) for block in rows.split(_GENES_AT_ONCE, 1)])
+        mean = torch.cat([block.nanmean(dim=0) for block in rows.split(COLUMNS_AT_ONCE, 1)])
         rows.sub_(mean).nan_to_num_(0)
         return mean
 

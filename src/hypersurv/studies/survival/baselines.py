@@ -55,6 +55,7 @@ class Baselines(Fitted):
             rows = [row for row, patient in enumerate(patients) if patient.genes is not None]
             values = torch.stack([inputs.genes.align(patients[row]) for row in rows])
             self.genes = Scaler.fit(values, cohort[rows], count)
+            del values
         if inputs.reports:
             texts = [plain_terms(p.text, inputs.reports.lexicon) for p in patients if p.text]
             self.words = Vocabulary.fit(texts)
@@ -65,8 +66,9 @@ class Baselines(Fitted):
                 if len(rows) > 2 and event[rows].any():
                     matrix = stack_rows([blocks[row][name] for row in rows])
                     outcomes = Surv.from_arrays(event[rows].numpy(), time[rows].numpy())
+                    mean = matrix.mean(axis=0)
                     weights = _ridge_cox(matrix, outcomes, reduce=name != "covariates")
-                    self.simple.put(name, index, count, weights, matrix.mean(axis=0))
+                    self.simple.put(name, index, count, weights, mean)
         return self
 
     def _blocks(self, patient: Patient) -> Blocks:
@@ -114,16 +116,21 @@ class Baselines(Fitted):
 
 
 def _ridge_cox(matrix: Any, outcomes: NDArray[Any], reduce: bool) -> NDArray[np.float64]:
-    """scikit-survival's weights, on leading components of mean variance 1 if ``reduce``."""
+    """scikit-survival's weights, on leading components of mean variance 1 if ``reduce``.
+
+    The matrix may be overwritten, as a copy of a large one takes gigabytes.
+    """
     if mean_square(matrix) - np.square(matrix.mean(axis=0)).sum() < 1e-9:
         return np.zeros(matrix.shape[1])
-    axes, penalty = np.eye(matrix.shape[1] if matrix.shape[1] == 1 or not reduce else 0), _PENALTY
-    if not reduce:
-        penalty = _COVARIATE_PENALTY
-    elif not len(axes):
+    if reduce and matrix.shape[1] > 1:
         count = min(_COMPONENTS, min(matrix.shape) - 1)
-        found = PCA(count, svd_solver="arpack", random_state=0).fit(matrix)
-        axes = found.components_.T / np.sqrt(found.explained_variance_.mean())
-    scores = matrix @ axes
+        found = PCA(count, copy=False, svd_solver="arpack", random_state=0)
+        scores = found.fit_transform(matrix)
+        spread = np.sqrt(found.explained_variance_.mean())
+        scores, axes = scores / spread, found.components_.T / spread
+    else:
+        axes = np.eye(matrix.shape[1])
+        scores = matrix @ axes
+    penalty = _PENALTY if reduce else _COVARIATE_PENALTY
     model = CoxPHSurvivalAnalysis(alpha=penalty).fit(scores - scores.mean(axis=0), outcomes)
     return np.asarray(axes @ model.coef_)
