@@ -16,7 +16,7 @@ from simulated_risks import simulated
 from hypersurv import InputError, report, workflows
 from hypersurv.core.files import write_csv
 from hypersurv.report.canvas import load_table
-from hypersurv.report.methods import run_methods
+from hypersurv.report.methods import run_methods, study_methods
 
 ODD = "[γ_1] 50% & <b>$x|y$ #*~^\\"
 
@@ -130,6 +130,14 @@ def test_the_methods_follow_the_record(run):
     for fact in "as given by 'split'", "age>=60", "censored at 60":
         assert fact in changed
         assert fact not in text
+
+
+def test_a_paper_that_two_models_share_is_cited_once(run):
+    record = json.loads((run / "run.json").read_text())
+    names = "snn-2017", "snntrans"
+    runs = {name: [record | {"config": record["config"] | {"model": name}}] for name in names}
+    text = study_methods(record, runs)
+    assert text.count("Klambauer") == text.count("Vaswani") == 1
 
 
 def test_names_that_look_missing_come_back_as_written(tmp_path):

@@ -27,7 +27,7 @@ class Model(nn.Module):
 
     Attributes:
         label: The name in tables and figures.
-        citation: The paper to cite.
+        citation: The paper to cite, or several with semicolons between them.
         modalities: The modalities that it reads, or ``None`` for any.
         micro_batches: Whether a bag may come in parts, each a row with all the other modalities.
         defaults: Config values that hold unless the user states others.

@@ -25,7 +25,7 @@ class SNNTrans(Rival):
 
     label = "SNNTrans"
     citation = (
-        "Klambauer et al. (2017). Self-normalizing neural networks. NeurIPS. "
+        "Klambauer et al. (2017). Self-normalizing neural networks. NeurIPS; "
         "Vaswani et al. (2017). Attention is all you need. NeurIPS."
     )
     modalities = ("genes",)

@@ -179,7 +179,7 @@ def _citations(records: Sequence[Record]) -> str:
     works = []
     for name in dict.fromkeys(record["config"]["model"] for record in records):
         with contextlib.suppress(InputError):
-            works.append(MODELS.find(name).citation.rstrip("."))
+            works += MODELS.find(name).citation.rstrip(".").split("; ")
     if any(record["command"] != "train" for record in records):
         works.append(_SCIKIT_SURVIVAL)
     cited = "; ".join(dict.fromkeys(filter(None, works)))
