@@ -88,11 +88,13 @@ def test_a_failed_fold_is_named_and_the_rerun_equals_the_serial_run(
 
 
 @pytest.mark.slow
-def test_a_cluster_gives_the_serial_runs_results(other_store, serial):
+def test_a_cluster_gives_the_serial_runs_results(other_store, serial, monkeypatch):
+    for name in "OMP_NUM_THREADS", "MKL_NUM_THREADS":  # More threads round sums differently.
+        monkeypatch.setenv(name, "1")
     hardware = Hardware("cpu", cluster="local", cluster_options={"timeout_min": 5})
     workflows.cv(other_store, "run", settings=QUICK, folds=2, hardware=hardware)
     assert len(list(Path("run/jobs").glob("*_result.pkl"))) == 2
-    pd.testing.assert_frame_equal(predictions("run"), predictions(serial), atol=1e-6)
+    pd.testing.assert_frame_equal(predictions("run"), predictions(serial), check_exact=True)
 
 
 def test_a_wrong_cluster_option_is_named():
